@@ -8,6 +8,7 @@ from istd.models.base import Network
 
 NETWORKS = {
     "compact": "istd.models.compact:Compact",
+    "sctransnet": "istd.models.sctransnet:SCTransNet",
 }
 
 
