@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -10,10 +11,18 @@ class ConvNorm(nn.Sequential):
     """Convolution, BatchNorm and, unless `relu` is off, ReLU. The size changes by `stride` alone."""
 
     def __init__(
-        self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, relu: bool = True
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 3,
+        stride: int = 1,
+        relu: bool = True,
+        dilation: int = 1,
+        groups: int = 1,
     ) -> None:
+        padding = dilation * (kernel - 1) // 2
         super().__init__(
-            nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
+            nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False),
             nn.BatchNorm2d(outputs),
         )
         if relu:
@@ -44,11 +53,90 @@ class Residual(nn.Module):
         return self.activation(branch.add_(self.shortcut(maps)))
 
 
+class EnlargedProjection(nn.Module):
+    """Bilinear upsampling, a 1×1 convolution, BatchNorm and ReLU, with the upsampling as late as it can be."""
+
+    def __init__(self, width: int, factor: int) -> None:
+        super().__init__()
+        self.factor = factor
+        self.project = ConvNorm(width, width, 1, relu=False)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        # Upsampling commutes with the convolution and with fixed statistics, but changes a batch's variance.
+        convolution, norm = self.project
+        maps = convolution(maps)
+        if norm.training:
+            return norm(enlarge(maps, self.factor)).relu_()
+        return enlarge(norm(maps), self.factor).relu_()
+
+
+class PooledNorm(nn.BatchNorm2d):
+    """BatchNorm for 1×1 maps. A batch of one has no variance, so it gets the running statistics."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if self.training and maps.shape[0] == 1:
+            return functional.batch_norm(maps, self.running_mean, self.running_var, self.weight, self.bias)
+        return super().forward(maps)
+
+
+class BottleneckGate(nn.Sequential):
+    """Weights in 0..1 for each channel: at every pixel, or if `pooled` for the frame as a whole."""
+
+    def __init__(self, width: int, pooled: bool) -> None:
+        norm = PooledNorm if pooled else nn.BatchNorm2d
+        super().__init__(
+            nn.AdaptiveAvgPool2d(1) if pooled else nn.Identity(),
+            nn.Conv2d(width, width // 4, 1, bias=False),
+            norm(width // 4),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(width // 4, width, 1, bias=False),
+            norm(width),
+            nn.Sigmoid(),
+        )
+
+
+class PixelGate(nn.Module):
+    """A weight in 0..1 for each pixel, from the mean and the maximum of the channels around it."""
+
+    def __init__(self, mix: nn.Module) -> None:
+        super().__init__()
+        self.mix = mix
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.mix(torch.cat([maps.mean(1, keepdim=True), maps.amax(1, keepdim=True)], 1)).sigmoid()
+
+
+class BlockAttention(nn.Module):
+    """CBAM (Woo et al., ECCV 2018): reweights the channels, then the pixels through the layer `mix`."""
+
+    def __init__(self, width: int, hidden: int, bias: bool, mix: nn.Module) -> None:
+        super().__init__()
+        self.channels = nn.Sequential(
+            nn.Conv2d(width, hidden, 1, bias=bias),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(hidden, width, 1, bias=bias),
+        )
+        self.pixels = PixelGate(mix)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        peaks = maps.amax((2, 3), keepdim=True)
+        maps = maps * (self.channels(channel_means(maps)) + self.channels(peaks)).sigmoid()
+        return maps * self.pixels(maps)
+
+
+class Head(nn.Sequential):
+    """FCN's head: logits by way of a quarter of the channels."""
+
+    def __init__(self, width: int, dropout: float = 0.1) -> None:
+        super().__init__(ConvNorm(width, width // 4), nn.Dropout(dropout), nn.Conv2d(width // 4, 1, 1))
+
+
 def enlarge(maps: Tensor, factor: int, align_corners: bool = False) -> Tensor:
-    """Bilinear upsampling."""
+    """Bilinear upsampling. It keeps the dtype, which CUDA's autocast would raise to float32."""
     if factor == 1:
         return maps
-    return functional.interpolate(maps, scale_factor=factor, mode="bilinear", align_corners=align_corners)
+    larger = functional.interpolate(maps, scale_factor=factor, mode="bilinear", align_corners=align_corners)
+    return larger.to(maps.dtype)
 
 
 def halve(maps: Tensor) -> Tensor:
@@ -61,9 +149,9 @@ def channel_means(maps: Tensor) -> Tensor:
     return maps.mean((2, 3), keepdim=True)
 
 
-def descend(stages: nn.ModuleList, frames: Tensor, count: int = 4) -> tuple[Tensor, ...]:
-    """The outputs of the first `count` stages, with max pooling between them."""
-    features = [stages[0](frames)]
-    for level in range(1, count):
-        features.append(stages[level](halve(features[-1])))
+def descend(stages: nn.ModuleList, maps: Tensor, pool: bool = True) -> tuple[Tensor, ...]:
+    """The outputs of the first four stages, with max pooling between them unless `pool` is off."""
+    features = [stages[0](maps)]
+    for level in (1, 2, 3):
+        features.append(stages[level](halve(features[-1]) if pool else features[-1]))
     return tuple(features)

@@ -5,18 +5,34 @@ from typing import Any
 
 from istd.errors import InputError
 from istd.models.base import Network
+from istd.models.plugin import ProbabilityNetwork, find_class
 
 NETWORKS = {
     "compact": "istd.models.compact:Compact",
     "sctransnet": "istd.models.sctransnet:SCTransNet",
+    "acm": "istd.models.acm:ACM",
+    "alcnet": "istd.models.alcnet:ALCNet",
+    "dnanet": "istd.models.dnanet:DNANet",
+    "istdunet": "istd.models.istdunet:ISTDUNet",
+    "rdian": "istd.models.rdian:RDIAN",
+    "uiunet": "istd.models.uiunet:UIUNet",
 }
+
+
+def is_plugin(name: str) -> bool:
+    """Whether creating this network imports code from outside istd."""
+    return ":" in name
 
 
 def create(name: str, options: dict[str, Any] | None = None) -> Network:
     """A freshly initialised network. `options` are its constructor's arguments."""
-    if name not in NETWORKS:
-        raise InputError(f"unknown network {name!r}; choose from {', '.join(NETWORKS)}")
+    if name not in NETWORKS and not is_plugin(name):
+        raise InputError(
+            f"unknown network {name!r}; choose from {', '.join(NETWORKS)}, or give package.module:Class"
+        )
+    build = find_class(name) if is_plugin(name) else resolve_name(NETWORKS[name])
     try:
-        return resolve_name(NETWORKS[name])(**(options or {}))
+        module = build(**(options or {}))
     except TypeError as error:
         raise InputError(f"bad model_options for {name}: {error}") from error
+    return module if isinstance(module, Network) else ProbabilityNetwork(module)

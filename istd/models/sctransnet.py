@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from istd.models.base import Network, Output
-from istd.models.blocks import ConvNorm, Residual, channel_means, descend, enlarge, halve
+from istd.models.blocks import ConvNorm, EnlargedProjection, Residual, channel_means, descend, enlarge, halve
 
 WIDTHS = (32, 64, 128, 256)
 PATCHES = (16, 8, 4, 2)
@@ -104,27 +104,6 @@ class CrossBlock(nn.Module):
         return [feed(grid) for feed, grid in zip(self.feeds, self.attention(grids), strict=True)]
 
 
-class Restore(nn.Module):
-    """Takes a stage from the transformer's grid back to its own size, and adds it to the skip."""
-
-    def __init__(self, width: int, patch: int) -> None:
-        super().__init__()
-        self.patch = patch
-        self.norm = ChannelNorm(width)
-        self.project = ConvNorm(width, width, 1, relu=False)
-
-    def forward(self, grid: Tensor, skip: Tensor) -> Tensor:
-        # Bilinear upsampling commutes with a 1×1 convolution and with fixed statistics, not a batch's.
-        convolution, batch_norm = self.project
-        grid = convolution(self.norm(grid))
-        if batch_norm.training:
-            update = batch_norm(enlarge(grid, self.patch).to(grid.dtype))
-        else:
-            update = enlarge(batch_norm(grid), self.patch).to(grid.dtype)
-        # The authors add the skip twice, and their weights expect it.
-        return torch.add(update.relu_(), skip, alpha=2)
-
-
 class GatedMerge(nn.Module):
     """A decoder stage: gates the skip by channel, and joins it to the upsampled deeper maps."""
 
@@ -142,8 +121,6 @@ class GatedMerge(nn.Module):
 
 
 class SCTransNet(Network):
-    multiple = 16
-
     def __init__(self) -> None:
         super().__init__()
         decoded = (32, 32, 64, 128)
@@ -155,7 +132,10 @@ class SCTransNet(Network):
             nn.Conv2d(width, width, patch, patch) for width, patch in zip(WIDTHS, PATCHES, strict=True)
         )
         self.transformer = nn.Sequential(*(CrossBlock() for _ in range(4)))
-        self.restore = nn.ModuleList(map(Restore, WIDTHS, PATCHES))
+        self.restore = nn.ModuleList(
+            nn.Sequential(ChannelNorm(width), EnlargedProjection(width, patch))
+            for width, patch in zip(WIDTHS, PATCHES, strict=True)
+        )
         self.decoder = nn.ModuleList(map(GatedMerge, WIDTHS, decoded))
         self.heads = nn.ModuleList(nn.Conv2d(width, 1, 1) for width in (*decoded, WIDTHS[-1]))
         self.blend = nn.Conv2d(5, 1, 1)
@@ -173,7 +153,8 @@ class SCTransNet(Network):
         grids = self.transformer([embed(maps) for embed, maps in zip(self.embed, features, strict=True)])
         decoded = [self.encoder[4](halve(features[3]))]
         for level in (3, 2, 1, 0):
-            skip = self.restore[level](grids[level], features[level])
+            # The authors add the encoder's maps twice, and their weights expect it.
+            skip = torch.add(self.restore[level](grids[level]), features[level], alpha=2)
             decoded.insert(0, self.decoder[level](decoded[0], skip))
         logits = self.heads[0](decoded[0])
         if not self.training:

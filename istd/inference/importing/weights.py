@@ -1,0 +1,75 @@
+"""Turns the tensors of another code base's checkpoint into one of our networks."""
+
+import re
+
+import torch
+from torch import Tensor, nn
+
+from istd.errors import InputError
+from istd.inference.importing.layouts import LAYOUTS
+from istd.models.base import Network
+from istd.models.registry import create
+
+BOOKKEEPING = r"(.*\.)?(num_batches_tracked|total_ops|total_params)"
+"""Counters that BatchNorm and the profiler thop leave in a state dict."""
+
+
+def translate(name: str, tensors: dict[str, Tensor]) -> Network:
+    """The network `name` with these weights. Each of its tensors must be there, and nothing unknown."""
+    layout = LAYOUTS[name]
+    network = create(name)
+    remaining = {key: tensor for key, tensor in tensors.items() if not re.fullmatch(BOOKKEEPING, key)}
+    state = network.state_dict()
+    pairs = {ours: theirs for ours, *theirs in layout.pairs()}
+    for key, tensor in state.items():
+        if not re.fullmatch(BOOKKEEPING, key):
+            layer, _, kind = key.rpartition(".")
+            tensor.copy_(_take(remaining, [f"{source}.{kind}" for source in pairs[layer]], tensor.shape))
+    for convolution, norm in _normalised_convolutions(network):
+        # Our convolutions have no bias before a BatchNorm, so theirs goes into its mean.
+        bias = f"{pairs[convolution][0]}.bias"
+        if bias in remaining:
+            mean = state[f"{norm}.running_mean"]
+            mean -= _take(remaining, [bias], mean.shape)
+    if layout.swapped:
+        weight = state[f"{layout.swapped}.weight"]
+        weight.copy_(weight.flip(1))
+    unknown = [key for key in remaining if not (layout.idle and re.fullmatch(layout.idle, key))]
+    if unknown:
+        raise InputError(f"{name} has no place for {len(unknown)} of its tensors, such as {unknown[0]}")
+    return network.eval()
+
+
+def recognise(tensors: dict[str, Tensor]) -> str | None:
+    """The network all of whose layers are named in the checkpoint, if there is one."""
+    layers = {key.rpartition(".")[0] for key in tensors}
+    for name, layout in LAYOUTS.items():
+        if all(layers.issuperset(theirs) for _, *theirs in layout.pairs()):
+            return name
+    return None
+
+
+def _take(remaining: dict[str, Tensor], keys: list[str], shape: torch.Size) -> Tensor:
+    """Remove these tensors and stack them. A linear layer's weights serve a 1×1 convolution."""
+    for key in keys:
+        if key not in remaining:
+            raise InputError(f"it lacks the tensor {key}")
+    parts = [remaining.pop(key) for key in keys]
+    shapes = [(*part.shape, *[1] * (len(shape) - part.dim())) for part in parts]
+    if any(found[1:] != shape[1:] for found in shapes) or sum(found[0] for found in shapes) != shape[0]:
+        found = " + ".join(str(tuple(part.shape)) for part in parts)
+        raise InputError(f"{' + '.join(keys)} has the shape {found}, not {tuple(shape)}")
+    if not all(part.isfinite().all() for part in parts):
+        raise InputError(f"{' + '.join(keys)} holds NaN or infinite values")
+    return torch.cat([part.reshape(-1, *shape[1:]) for part in parts])
+
+
+def _normalised_convolutions(network: Network) -> list[tuple[str, str]]:
+    """The names of each convolution that a BatchNorm follows, and of that BatchNorm."""
+    return [
+        (f"{name}.{index}", f"{name}.{index + 1}")
+        for name, layers in network.named_modules()
+        if isinstance(layers, nn.Sequential)
+        for index in range(len(layers) - 1)
+        if isinstance(layers[index], nn.Conv2d) and isinstance(layers[index + 1], nn.BatchNorm2d)
+    ]
