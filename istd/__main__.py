@@ -1,0 +1,5 @@
+import sys
+
+from istd.cli import main
+
+sys.exit(main())

@@ -1,0 +1,53 @@
+"""The command line. Each command is one module, imported only when it runs."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from istd import __version__
+from istd.errors import InputError, IstdError
+
+COMMANDS = {
+    "demo": "Run the whole pipeline, on simulated sensors or on your data sets",
+    "generate": "Align data sets, fuse targets into new backgrounds and write shards",
+    "train": "Train a detector on shards or data sets",
+    "evaluate": "Score a model or a folder of predictions",
+    "predict": "Find targets in frames",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # The deepspeed launcher adds --local_rank, and also sets it in the environment.
+    arguments = [a for a in (sys.argv[1:] if argv is None else argv) if not a.startswith("--local_rank=")]
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(_usage())
+        return 0
+    if arguments[0] == "--version":
+        print(__version__)
+        return 0
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # our own errors name the file
+    from istd.console import show_logs
+
+    show_logs(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        name = arguments[0]
+        if name not in COMMANDS:
+            raise InputError(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
+        import_module(f"istd.cli.{name}").run(arguments[1:])
+    except IstdError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: istd COMMAND [options]\n\nInfrared small target detection that survives a change of sensor.\n\n"
+        f"commands:\n{commands}\n\n`istd COMMAND --help` lists a command's options."
+    )

@@ -1,0 +1,42 @@
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from jsonargparse.typing import PositiveInt
+
+from istd.cli.common import Parser, options_of, print_result, table
+from istd.config import DataConfig, TrainConfig
+from istd.console import log
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = Parser("generate")
+    parser.add_argument("--data", nargs="+", required=True, help="Data set folders, or a folder of them.")
+    parser.add_argument("--out", required=True, help="Folder for the shards.")
+    parser.add_argument(
+        "--workers", type=PositiveInt | None, help="Ray actors. Default: one for each free core."
+    )
+    parser.add_options(DataConfig())
+    parser.pass_over(TrainConfig)  # so that one recipe serves both commands
+    arguments = parser.parse_args(argv)
+    config = options_of(DataConfig, arguments)
+
+    from istd.data.datasets import open_datasets
+    from istd.generation.actors import ray_workers
+    from istd.generation.build import generate
+
+    open_datasets(arguments.data, config.layout)  # a mistyped folder is refused before Ray starts
+    with ray_workers(arguments.workers) as workers:
+        manifest = generate(arguments.data, arguments.out, config, workers)
+    fusion = manifest.fusion
+    log.info(
+        "Fused %d samples from %d of %d patches; the most used tenth gave %.0f%%. Dropped %d that faded.",
+        *(fusion[key] for key in ("samples", "patches_used", "patches")),
+        100 * fusion["share_from_top_tenth"],
+        fusion["faded"],
+    )
+    rows = [
+        [name, *own["frames"].values(), *(f"{own[key]:.3f}" for key in ("mean", "gamma", "aligned_mean"))]
+        for name, own in manifest.datasets.items()
+    ]
+    shown = table(("data set", "train", "val", "test", "mean", "gamma", "aligned mean"), rows)
+    print_result(asdict(manifest) | {"shards": len(manifest.shards)}, arguments.json, shown)

@@ -1,0 +1,163 @@
+"""Data set folders as they are downloaded: frames, their masks and the split lists."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import numpy as np
+from upath import UPath
+
+from istd import storage
+from istd.config import Layout
+from istd.data.images import SUFFIXES, list_images, read_frame, read_mask
+from istd.errors import InputError
+
+FOLDER_PAIRS = (("images", "masks"), ("IRSTD1k_Img", "IRSTD1k_Label"))
+LIST_FOLDERS = ("img_idx", "idx_427", "")
+MASK_ENDINGS = ("", "_pixels0", "_mask")
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    dataset: str
+    name: str
+    """The frame's path inside the folder of frames, without its suffix."""
+    image: str
+    mask: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.dataset}/{self.name}"
+
+    def read(self) -> tuple[np.ndarray, np.ndarray]:
+        frame = read_frame(UPath(self.image))
+        return frame, read_mask(UPath(self.mask), frame.shape)[0]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    samples: list[Sample]
+    lists: dict[str, set[str]]
+    """The names in each split that has a list: train, val or test."""
+    problems: list[str]
+    """Missing files. Callers report them together with the files that cannot be read."""
+
+
+def open_datasets(folders: Sequence[storage.Location], layout: Layout) -> list[Dataset]:
+    """Each folder is a data set, or holds data sets."""
+    roots = list(dict.fromkeys(root for folder in folders for root in _roots(storage.locate(folder), layout)))
+    return [_open(root, name, layout) for root, name in zip(roots, distinct_names(roots), strict=True)]
+
+
+def distinct_names(paths: Sequence[UPath]) -> list[str]:
+    """Each path's last part, with as many parents before it as tell it from the others."""
+    depths = [1] * len(paths)
+    while True:
+        names = ["/".join(path.parts[1:][-depth:]) for path, depth in zip(paths, depths, strict=True)]
+        uses = Counter(names)
+        clashes = [i for i, name in enumerate(names) if uses[name] > 1 and depths[i] < len(paths[i].parts)]
+        if not clashes:
+            return names
+        for index in clashes:
+            depths[index] += 1
+
+
+def index_images(folder: UPath, problems: list[str]) -> dict[str, UPath]:
+    """The images below `folder` by sample name."""
+    found: dict[str, UPath] = {}
+    for path in list_images(folder):
+        name = _without_suffix("/".join(path.parts[len(folder.parts) :]))
+        if found.setdefault(name, path) != path:
+            problems.append(f"{path}: has the same name as {found[name].name}; rename one")
+    return found
+
+
+def find_mask(name: str, masks: dict[str, UPath]) -> UPath | None:
+    return next((masks[name + ending] for ending in MASK_ENDINGS if name + ending in masks), None)
+
+
+def _roots(folder: UPath, layout: Layout) -> list[UPath]:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder")
+    if _folders(folder, layout):
+        return [folder]
+    if inside := [p for p in sorted(folder.iterdir(), key=str) if p.is_dir() and _folders(p, layout)]:
+        return inside
+    expected = " or ".join(f"{images}/ with {masks}/" for images, masks in _pairs(layout))
+    raise InputError(
+        f"{folder}: found no {expected}; name the folders with --layout.images and --layout.masks"
+    )
+
+
+def _pairs(layout: Layout) -> list[tuple[str, str]]:
+    return list(
+        dict.fromkeys((layout.images or images, layout.masks or masks) for images, masks in FOLDER_PAIRS)
+    )
+
+
+def _folders(root: UPath, layout: Layout) -> tuple[UPath, UPath] | None:
+    pairs = ((root / images, root / masks) for images, masks in _pairs(layout))
+    return next(((images, masks) for images, masks in pairs if images.is_dir() and masks.is_dir()), None)
+
+
+def _open(root: UPath, name: str, layout: Layout) -> Dataset:
+    folders = _folders(root, layout)
+    assert folders
+    problems: list[str] = []
+    images, masks = (index_images(folder, problems) for folder in folders)
+    if not images:
+        raise InputError(f"{folders[0]}: holds no images ({', '.join(SUFFIXES)})")
+    lists = {split: _read_list(path, images, problems) for split, path in _list_files(root).items()}
+    # With both lists, a frame on neither is not part of the data set.
+    wanted = set().union(*lists.values()) if {"train", "test"} <= lists.keys() else images.keys()
+    samples = []
+    for frame in sorted(wanted):
+        if mask := find_mask(frame, masks):
+            samples.append(Sample(name, frame, str(images[frame]), str(mask)))
+        else:
+            problems.append(f"{images[frame]}: has no mask in {folders[1]}")
+    return Dataset(name, samples, lists, problems)
+
+
+def _list_files(root: UPath) -> dict[str, UPath]:
+    for folder in (root / name for name in LIST_FOLDERS):
+        texts = (
+            [p for p in sorted(folder.iterdir(), key=str) if p.suffix.lower() == ".txt"]
+            if folder.is_dir()
+            else []
+        )
+        found = {}
+        for split in ("train", "trainval", "val", "test"):
+            named = [path for path in texts if path.stem.lower().split("_")[0] == split]
+            own = [path for path in named if path.stem.lower() in (split, f"{split}_{root.name.lower()}")]
+            if len(own or named) > 1:
+                raise InputError(
+                    f"{folder}: several {split} lists ({', '.join(p.name for p in named)}); keep one"
+                )
+            if named:
+                found[split.replace("trainval", "train")] = (own or named)[0]
+        if found:
+            return found
+    return {}
+
+
+def _read_list(path: UPath, images: dict[str, UPath], problems: list[str]) -> set[str]:
+    try:
+        lines = storage.read(path).decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
+    names = set()
+    for number, line in enumerate(lines, 1):
+        entry = line.strip().replace("\\", "/")
+        bare = _without_suffix(entry)
+        if name := next((n for n in (entry, bare, PurePosixPath(bare).name) if n in images), None):
+            names.add(name)
+        elif entry:
+            problems.append(f"{path}, line {number}: no image is named {entry!r}")
+    return names
+
+
+def _without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name

@@ -1,0 +1,81 @@
+"""Training, validation and test frames. Cuts are seeded and keep near-duplicates on one side."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from istd.config import Split
+from istd.console import log
+from istd.data.datasets import Dataset, Sample
+from istd.data.survey import Facts
+
+NEAR_DUPLICATE = 0.99  # correlation of thumbnails
+BLOCK = 2048
+
+
+def listed_splits(dataset: Dataset) -> dict[str, list[Sample]]:
+    """The train and test splits as the lists give them. With one list, the other split is the rest."""
+    train, test = dataset.lists.get("train"), dataset.lists.get("test")
+    names = {sample.name for sample in dataset.samples}
+    train = names - (test or set()) if train is None else train | dataset.lists.get("val", set())
+    test = names - train if test is None else test
+    if both := sorted(train & test):
+        log.warning(
+            "%s: listed for both training and test, so only tested: %s", dataset.name, ", ".join(both)
+        )
+    return {
+        split: [sample for sample in dataset.samples if sample.name in chosen]
+        for split, chosen in (("train", train - test), ("test", test))
+    }
+
+
+def split_dataset(dataset: Dataset, facts: dict[str, Facts], options: Split) -> dict[str, list[Sample]]:
+    """The samples of `train`, `val` and `test`."""
+    if dataset.lists.keys() & {"train", "test"}:
+        train, test = listed_splits(dataset).values()
+    else:
+        train, test = _cut(dataset.samples, facts, options.test_share, (options.seed, 0))
+    if (listed := dataset.lists.get("val")) and options.val_share:
+        train, val = [s for s in train if s.name not in listed], [s for s in train if s.name in listed]
+    else:
+        train, val = _cut(train, facts, options.val_share, (options.seed, 1))
+    return {"train": train, "val": val, "test": test}
+
+
+def near_duplicates(samples: Sequence[Sample], facts: dict[str, Facts]) -> list[list[Sample]]:
+    """The samples in groups. Two frames that look alike are in one group."""
+    groups = DisjointSet(range(len(samples)))
+    for first, second in _alike([facts[sample.key].thumbnail for sample in samples]):
+        groups.merge(first, second)
+    return [[samples[index] for index in group] for group in sorted(map(sorted, groups.subsets()))]
+
+
+def _alike(thumbnails: Sequence[bytes]) -> Iterator[tuple[int, int]]:
+    def directions(start: int) -> np.ndarray:
+        block = np.array([np.frombuffer(t, np.int8) for t in thumbnails[start : start + BLOCK]], np.float32)
+        return block / np.linalg.norm(block, axis=1, keepdims=True).clip(1)
+
+    for top in range(0, len(thumbnails), BLOCK):
+        rows = directions(top)
+        for left in range(top, len(thumbnails), BLOCK):
+            first, second = np.nonzero(rows @ directions(left).T > NEAR_DUPLICATE)
+            yield from zip((first + top).tolist(), (second + left).tolist(), strict=True)
+
+
+def _cut(
+    samples: list[Sample], facts: dict[str, Facts], share: float, seed: tuple[int, int]
+) -> tuple[list[Sample], list[Sample]]:
+    """The samples that stay, and about `share` of them that are held out."""
+    wanted = round(share * len(samples))
+    if not wanted:
+        return samples, []
+    groups = near_duplicates(samples, facts)
+    held: set[Sample] = set()
+    for index in np.random.default_rng(seed).permutation(len(groups)):
+        # One long sequence must not swallow the training set.
+        if len(held) < wanted and len(held) + len(groups[index]) <= min(1.5 * wanted, len(samples) - 1):
+            held.update(groups[index])
+    if not held:
+        log.warning("%s: its frames are too alike to hold any out", samples[0].dataset)
+    return [s for s in samples if s not in held], [s for s in samples if s in held]

@@ -1,0 +1,69 @@
+"""One read of every frame before long work starts: is it sound, and what does it look like?"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from upath import UPath
+
+from istd.console import log, track
+from istd.data.datasets import Dataset, Sample
+from istd.data.images import digest, read_frame, read_mask
+from istd.errors import InputError, refuse_all
+from istd.imaging.range import to_unit
+from istd.workers import Workers, chunks, in_process
+
+THUMBNAIL_SIDE = 16
+CHUNK = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    frame_digest: int
+    mask_digest: int
+    has_target: bool
+    thumbnail: bytes
+    """int8 pixels of a zero-mean thumbnail, for finding near-duplicates."""
+
+
+def survey(datasets: Sequence[Dataset], workers: Workers = in_process) -> dict[str, Facts]:
+    """The facts of each sample by key. One error names every file that is missing or bad."""
+    jobs = chunks([sample for dataset in datasets for sample in dataset.samples], CHUNK)
+    problems = [problem for dataset in datasets for problem in dataset.problems]
+    facts: dict[str, Facts] = {}
+    for found, bad, resized in track(workers(_survey_chunk, jobs, None), "Checking frames", len(jobs)):
+        facts |= found
+        problems += bad
+        for path in resized:
+            log.warning("%s: is not the size of its frame; resized", path)
+    refuse_all(problems)
+    return facts
+
+
+def fingerprint(samples: Iterable[Sample], facts: dict[str, Facts]) -> str:
+    """Changes when a name, a pixel or a label does."""
+    rows = sorted((s.name, facts[s.key].frame_digest, facts[s.key].mask_digest) for s in samples)
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
+
+
+def _survey_chunk(samples: Sequence[Sample], _: None) -> tuple[dict[str, Facts], list[str], list[str]]:
+    facts, problems, resized = {}, [], []
+    for sample in samples:
+        try:
+            frame = read_frame(UPath(sample.image))
+            mask, was_resized = read_mask(UPath(sample.mask), frame.shape)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if was_resized:
+            resized.append(sample.mask)
+        facts[sample.key] = Facts(digest(frame), digest(mask), bool(mask.any()), _thumbnail(frame))
+    return facts, problems, resized
+
+
+def _thumbnail(frame: np.ndarray) -> bytes:
+    small = cv2.resize(to_unit(frame), (THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+    small -= small.mean()
+    return np.rint(small * (127 / max(np.abs(small).max(), 1e-4))).astype(np.int8).tobytes()

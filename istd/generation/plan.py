@@ -1,0 +1,148 @@
+"""What every shard job needs to know: the splits, the gammas and the patches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from upath import UPath
+
+from istd import storage
+from istd.config import DataConfig
+from istd.console import log, track
+from istd.data.datasets import Sample
+from istd.data.images import list_images, read_frame
+from istd.data.survey import CHUNK, Facts
+from istd.errors import InputError
+from istd.imaging import alignment
+from istd.imaging.patches import Patch, cut_patches
+from istd.imaging.range import to_unit
+from istd.workers import Workers, chunks
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: DataConfig
+    gammas: dict[str, float]
+    patches: list[Patch]
+    """Already aligned."""
+    deep: set[str]
+    """The frames that gave a patch and have more than 8 bits."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the manifest says about a plan."""
+
+    reference: str | None
+    datasets: dict[str, dict[str, Any]]
+    mean: float
+    std: float
+    oversized_targets: int
+
+
+def make_plan(
+    training: dict[str, list[Sample]], facts: dict[str, Facts], config: DataConfig, workers: Workers
+) -> tuple[Plan, Summary]:
+    """Only the `training` samples of each data set are read, so nothing else can leak into the shards."""
+    sources = _source_frames(
+        [s for samples in training.values() for s in samples if facts[s.key].has_target], config
+    )
+    jobs = [chunk for samples in training.values() for chunk in chunks(samples, CHUNK)]
+    histograms: dict[str, np.ndarray] = {}
+    cut: list[tuple[str, Patch]] = []
+    deep: set[str] = set()
+    oversized = 0
+    results = track(workers(_measure, jobs, (config, sources)), "Cutting patches", len(jobs))
+    for (counts, patches, deep_sources, skipped), job in zip(results, jobs, strict=True):
+        dataset = job[0].dataset
+        histograms[dataset] = histograms.get(dataset, 0) + counts
+        cut += [(dataset, patch) for patch in patches]
+        deep |= deep_sources
+        oversized += skipped
+    if oversized:
+        log.warning(
+            "%d targets are too large or crowded for a patch; they are trained on, not fused", oversized
+        )
+
+    reference, gammas = choose_gammas(histograms, {name: len(s) for name, s in training.items()}, config)
+    datasets = {
+        name: {
+            "gamma": gammas[name],
+            "mean": alignment.moment(counts),
+            "aligned_mean": alignment.moment(counts, gammas[name]),
+            "histogram": np.add.reduceat(counts, np.arange(0, len(counts) - 1, 16)).tolist(),
+        }
+        for name, counts in histograms.items()
+    }
+    pixels = [counts.sum() for counts in histograms.values()]
+    mean, square = (
+        float(
+            np.average([alignment.moment(c, gammas[n], power) for n, c in histograms.items()], weights=pixels)
+        )
+        for power in (1, 2)
+    )
+    aligned = [replace(patch, image=alignment.align(patch.image, gammas[dataset])) for dataset, patch in cut]
+    std = max(square - mean**2, 1e-4) ** 0.5
+    return Plan(config, gammas, aligned, deep), Summary(reference, datasets, mean, std, oversized)
+
+
+def choose_gammas(
+    histograms: dict[str, np.ndarray], frames: dict[str, int], config: DataConfig
+) -> tuple[str | None, dict[str, float]]:
+    """The reference, and the gamma that takes each data set to it."""
+    method = config.alignment.method
+    if method == "none":
+        return None, dict.fromkeys(histograms, 1.0)
+    reference = config.alignment.reference or max(sorted(frames), key=frames.__getitem__)
+    counts = (
+        histograms[reference]
+        if reference in histograms
+        else _folder_histogram(reference, list(frames), config)
+    )
+    mean = alignment.moment(counts)
+    return reference, {
+        name: 1.0 if name == reference else alignment.solve_gamma(own, mean, method)
+        for name, own in histograms.items()
+    }
+
+
+def _folder_histogram(reference: str, names: list[str], config: DataConfig) -> np.ndarray:
+    folder = storage.locate(reference)
+    paths: list[UPath] = list_images(folder) if folder.is_dir() else []
+    if not paths:
+        raise InputError(
+            f"alignment.reference {reference!r} is neither a folder of frames nor one of {names}"
+        )
+    if (folder / "masks").is_dir():
+        raise InputError(f"{folder}: holds masks; give the data set's name, or a folder of frames alone")
+    total = np.zeros(len(alignment.LEVELS), np.int64)
+    for path in paths:
+        total += alignment.histogram(to_unit(read_frame(path), config.polarity))
+    return total
+
+
+def _source_frames(samples: list[Sample], config: DataConfig) -> set[str]:
+    if not config.fusion.top_k:
+        return set()
+    order = np.random.default_rng(config.fusion.seed).permutation(len(samples))
+    return {samples[index].key for index in order[: config.fusion.source_frames]}
+
+
+def _measure(
+    samples: Sequence[Sample], shared: tuple[DataConfig, set[str]]
+) -> tuple[np.ndarray, list[Patch], set[str], int]:
+    config, sources = shared
+    counts = np.zeros(len(alignment.LEVELS), np.int64)
+    patches, deep, oversized = [], set(), 0
+    for sample in samples:
+        frame, mask = sample.read()
+        unit = to_unit(frame, config.polarity)
+        counts += alignment.histogram(unit)
+        if sample.key in sources:
+            found, skipped = cut_patches(unit, mask, config.fusion.patch, sample.key)
+            patches += found
+            oversized += skipped
+            if frame.dtype != np.uint8:
+                deep.add(sample.key)
+    return counts, patches, deep, oversized

@@ -1,0 +1,1 @@
+"""The mathematics on frames: arrays in, arrays out."""

@@ -1,0 +1,54 @@
+"""Square patches around targets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from istd.imaging.blobs import find_blobs
+
+MARGIN = 4  # background between a target and the border, where the blend takes the new frame's values
+GROWTH = 16  # sides come in few sizes, since patches of one size share the background's statistics
+LARGEST_SIDE = 255
+
+
+@dataclass(frozen=True)
+class Patch:
+    image: np.ndarray
+    """float32 intensities, with an odd side."""
+    mask: np.ndarray
+    source: str = ""
+    """Names the frame that it was cut from."""
+
+    @property
+    def side(self) -> int:
+        return len(self.image)
+
+
+def cut_patches(
+    unit: np.ndarray, mask: np.ndarray, side: int = 31, source: str = ""
+) -> tuple[list[Patch], int]:
+    """A patch centred on each target, and the number of targets too large for any patch.
+
+    A patch grows until no target touches its margin. Past the frame's border the frame is mirrored.
+    """
+    patches = []
+    boxes = find_blobs(mask).boxes
+    for left, top, width, height in boxes:
+        smallest = max(width, height) + 2 * MARGIN
+        for grown in range(side, LARGEST_SIDE + 1, GROWTH):
+            if grown < smallest:
+                continue
+            window = np.ix_(
+                _mirrored(top + height // 2, grown, mask.shape[0]),
+                _mirrored(left + width // 2, grown, mask.shape[1]),
+            )
+            margin = min(MARGIN, grown // 4)
+            if mask[window].sum() == mask[window][margin:-margin, margin:-margin].sum():
+                patches.append(Patch(unit[window], mask[window], source))
+                break
+    return patches, len(boxes) - len(patches)
+
+
+def _mirrored(centre: int, side: int, length: int) -> np.ndarray:
+    folded = (np.arange(side) + centre - side // 2) % (2 * length)
+    return np.minimum(folded, 2 * length - 1 - folded)

@@ -1,0 +1,76 @@
+"""Starts Ray so that it listens on loopback alone and calls nobody."""
+
+import logging
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from istd.console import log
+
+BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+
+
+@contextmanager
+def connect_ray() -> Iterator[Any]:
+    """The `ray` module, connected: to the cluster in RAY_ADDRESS, as under `ray job submit`, or to one of our own."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield sys.modules["ray"]
+        return
+    embedded = "RAY_ADDRESS" not in os.environ
+    if embedded:
+        # Ray reads these when it is imported.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        os.environ.setdefault("RAY_AUTH_MODE", "token")
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    import ray
+
+    with tempfile.TemporaryDirectory(prefix="istd-home-") as scratch:
+        if embedded:
+            log.info("Starting Ray on this machine")
+            with _quiet_home(Path(scratch)):
+                ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+        else:
+            ray.init(logging_level=logging.ERROR)
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _quiet_home(scratch: Path) -> Iterator[None]:
+    """A Ray head asks cloud metadata addresses who it is, unless HOME holds a bootstrap file.
+
+    The scratch HOME links to everything in the real one, so workers still find credentials and packages.
+    """
+    home = Path.home()
+    (scratch / BOOTSTRAP_FILE).write_text("{}\n")
+    for entry in home.glob("*"):
+        if entry.name != BOOTSTRAP_FILE:
+            (scratch / entry.name).symlink_to(entry)
+    os.environ["HOME"] = str(scratch)
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = str(home)
+
+
+def run_quietly(command: list[str]) -> int:
+    """Run a command that starts Ray, such as `ray start --head`, under the quiet HOME."""
+    with tempfile.TemporaryDirectory(prefix="istd-home-") as scratch, _quiet_home(Path(scratch)):
+        child = subprocess.Popen(command)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: child.terminate())
+        return child.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(run_quietly(sys.argv[1:]))

@@ -1,0 +1,97 @@
+"""The training loss: segmentation, plus agreement between a clean and a noisy pass."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from istd.config import Noise, TrainConfig
+from istd.inference.preprocessing import Preprocessing
+from istd.models.base import Network, Output
+from istd.training.losses import LOSSES
+
+# The feature RMS shows whether features just shrink to lower the noise loss.
+TERMS = ("loss", "segmentation_loss", "noise_loss", "feature_rms")
+PAPER_ALPHA = 0.6
+
+
+class Objective(nn.Module):
+    def __init__(self, network: Network, preprocessing: Preprocessing, config: TrainConfig) -> None:
+        super().__init__()
+        self.network, self.preprocessing, self.config = network, preprocessing, config
+        # Compiled apart, because BatchNorm's settings change between them.
+        prepare: Callable[..., Any] = (
+            torch.compile if config.compute.compile else lambda function, **_: function
+        )
+        self._clean = prepare(self._clean_pass, dynamic=False)
+        self._noisy = prepare(self._noisy_pass, dynamic=False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.config.freeze_batch_norm:
+            for layer in _batch_norms(self.network):
+                layer.eval()
+        return self
+
+    def forward(self, images: Tensor, masks: Tensor, noise: Tensor, guided: bool) -> Tensor:
+        """The values of `TERMS` for one `Batch`. The last two are 0 unless the step is `guided`."""
+        frames = self.preprocessing.normalise(images)
+        half = images.is_cuda and self.config.compute.mixed_precision
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=half, cache_enabled=False):
+            segmentation, output = self._clean(frames, masks)
+            agreement = torch.zeros(2, device=images.device)
+            if guided:
+                with statistics_held(self.network):
+                    agreement = self._noisy(perturb(frames, noise, self.config.noise), output)
+        return torch.stack([segmentation + self.config.noise.weight * agreement[0], segmentation, *agreement])
+
+    def _clean_pass(self, frames: Tensor, masks: Tensor) -> tuple[Tensor, Output]:
+        output = self.network(frames)
+        return LOSSES[self.config.loss](
+            [logits.float() for logits in (output.logits, *output.sides)], masks
+        ), output
+
+    def _noisy_pass(self, frames: Tensor, output: Output) -> Tensor:
+        clean: Sequence[Tensor]
+        if self.config.noise.attach == "features":
+            clean, noisy = output.features, self.network.encode(frames)
+        else:
+            clean, noisy = (
+                (output.logits.float().sigmoid(),),
+                (self.network(frames).logits.float().sigmoid(),),
+            )
+        errors = [functional.mse_loss(a.float(), b.float()) for a, b in zip(clean, noisy, strict=True)]
+        power = [features.detach().float().square().mean() for features in clean]
+        return torch.stack([torch.stack(errors).mean(), torch.stack(power).mean().sqrt()])
+
+
+def is_guided(step: int, options: Noise) -> bool:
+    return options.alpha > 0 and options.weight > 0 and step % options.every == 0
+
+
+def perturb(frames: Tensor, noise: Tensor, options: Noise) -> Tensor:
+    first, second = noise[:, :1], noise[:, 1:]
+    if options.kind == "additive":
+        return frames + options.alpha * first
+    return frames + options.alpha / PAPER_ALPHA * (0.1 * first + 0.5 * frames * second)
+
+
+@contextmanager
+def statistics_held(network: nn.Module) -> Iterator[None]:
+    """Noisy frames must not move the running statistics, which clean frames are later normalised by."""
+    layers = [layer for layer in _batch_norms(network) if layer.training and layer.track_running_stats]
+    for layer in layers:
+        layer.track_running_stats = False
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.track_running_stats = True
+
+
+def _batch_norms(network: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]

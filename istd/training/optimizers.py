@@ -1,0 +1,113 @@
+"""Muon and Adam, their schedule, and the moving average of the weights."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from istd.config import Optimizer
+from istd.models.base import Network
+
+MOMENTUM = 0.95
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+SMALLEST_HIDDEN = 8
+
+
+class Muon(torch.optim.AdamW):
+    """AdamW, but the first group takes orthogonalised momentum (Jordan et al., 2024).
+
+    torch's own Muon takes matrices only, works in bf16 even on a CPU, and leaves other weights to a second
+    optimizer, which DeepSpeed cannot take.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:
+        group = self.param_groups[0]
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        if weights:
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(weight)
+            gradients, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
+            torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+            updates = [orthogonalise(update) for update in torch._foreach_lerp(gradients, momenta, MOMENTUM)]
+            torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
+            torch._foreach_mul_(updates, group["lr"])
+            torch._foreach_sub_(weights, updates)
+            for weight in weights:
+                weight.grad = None  # so that AdamW passes them over
+        super().step()
+
+
+def orthogonalise(update: Tensor) -> Tensor:
+    """Push the singular values of a convolution's update towards 1."""
+    channels_last = update.permute(0, 2, 3, 1)
+    matrix = channels_last.flatten(1).to(torch.bfloat16 if update.is_cuda else torch.float32)
+    tall = len(matrix) > matrix.shape[1]
+    matrix = matrix.T if tall else matrix
+    matrix = matrix / (matrix.norm() + 1e-7)
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return (matrix.T if tall else matrix).reshape(channels_last.shape).permute(0, 3, 1, 2).to(update.dtype)
+
+
+def create_optimizer(network: Network, options: Optimizer, device: torch.device) -> torch.optim.Optimizer:
+    hidden = [
+        layer.weight
+        for layer in network.modules()
+        if isinstance(layer, nn.Conv2d) and min(layer.weight.shape[:2]) >= SMALLEST_HIDDEN
+    ]
+    rest = [weight for weight in network.parameters() if not any(weight is other for other in hidden)]
+    groups: list[dict[str, Any]] = [
+        {
+            "params": hidden,
+            "peak": options.muon_lr if options.name == "muon" else options.lr,
+            "weight_decay": options.weight_decay,
+        },
+        {"params": rest, "peak": options.lr, "weight_decay": 0.0},
+    ]
+    on_gpu = device.type == "cuda"
+    for group in groups:
+        # A CUDA graph would freeze a plain number.
+        group["lr"] = torch.tensor(group["peak"], device=device) if on_gpu else group["peak"]
+    kind = Muon if options.name == "muon" and hidden else torch.optim.AdamW
+    return kind([group for group in groups if group["params"]], fused=on_gpu or None, capturable=on_gpu)
+
+
+def set_rate(optimizer: torch.optim.Optimizer, factor: float) -> None:
+    for group in optimizer.param_groups:
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(group["peak"] * factor)
+        else:
+            group["lr"] = group["peak"] * factor
+
+
+def rate_factor(step: int, steps: int, options: Optimizer) -> float:
+    """The share of the peak rate at `step`, which counts from 0."""
+    warmup = round(options.warmup * steps)
+    if step < warmup:
+        return (step + 1) / warmup
+    if options.schedule == "steps":
+        return 0.1 ** ((step >= steps / 2) + (step >= steps * 3 / 4))
+    return (
+        options.floor + (1 - options.floor) * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+    )
+
+
+class Average:
+    """A copy of the network that trails it. This is what is validated and saved."""
+
+    def __init__(self, network: Network, share: float) -> None:
+        self.network = copy.deepcopy(network).eval().requires_grad_(False)
+        self.share = share
+        self._own, self._live = (
+            [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+            for module in (self.network, network)
+        )
+
+    def update(self, step: int) -> None:
+        torch._foreach_lerp_(self._own, self._live, 1 / (1 + self.share * step))

@@ -1,0 +1,120 @@
+"""What each crop of a step will be. It follows from the seed and the step alone, so no state is saved."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from istd.config import TrainConfig
+from istd.training.pool import ANYWHERE, DECOY, FUSED, TARGET
+
+EDGE = 2  # a site stays this far inside its crop
+NOISE_BANK = 1 << 22
+
+
+class Draw(NamedTuple):
+    """One value for each crop, as columns of a table that goes to the device in one copy."""
+
+    offset: Tensor
+    height: Tensor
+    width: Tensor
+    centre_x: Tensor
+    centre_y: Tensor
+    x_per_column: Tensor
+    x_per_row: Tensor
+    y_per_column: Tensor
+    y_per_row: Tensor
+    gamma: Tensor
+    gain: Tensor
+    shift: Tensor
+    blur: Tensor
+    noise: Tensor
+    stripes: Tensor
+    levels: Tensor
+    sensor_noise_at: Tensor
+    guide_noise_at: Tensor
+
+
+class Sampler:
+    def __init__(self, sites: np.ndarray, config: TrainConfig) -> None:
+        self.sites, self.config = sites, config
+        crops = config.crops
+        datasets = sites["dataset"].astype(int)
+        frames = np.bincount(datasets[sites["kind"] == ANYWHERE], minlength=datasets.max() + 1).clip(1)
+        weights = frames[datasets] ** -crops.balance * sites["area"] ** crops.size_bias
+        fused = crops.fused_share if (sites["kind"] == FUSED).any() else 0
+        shares = {
+            FUSED: fused,
+            TARGET: (1 - fused) * crops.target_share,
+            DECOY: (1 - fused) * crops.decoy_share,
+            # Never 0, so that data with no target and no decoy still gives crops.
+            ANYWHERE: max((1 - fused) * (1 - crops.target_share - crops.decoy_share), 1e-12),
+        }
+        for kind, share in shares.items():
+            if (own := sites["kind"] == kind).any():
+                weights[own] *= share / weights[own].sum()
+        self.cumulative = np.cumsum(weights)
+
+    def draw(self, step: int) -> np.ndarray:
+        """The (batch, columns) table of the whole batch. Each rank takes its own rows."""
+        rng = np.random.default_rng((self.config.seed, step))
+        batch = self.config.batch
+        sites = self.sites[np.searchsorted(self.cumulative, rng.random(batch) * self.cumulative[-1])]
+        columns = {name: sites[name] for name in ("offset", "height", "width")}
+        columns |= self._geometry(sites, rng) | self._sensor(sites, rng)
+        columns |= {
+            name: rng.integers(NOISE_BANK, size=batch) for name in ("sensor_noise_at", "guide_noise_at")
+        }
+        return np.stack([columns[name] for name in Draw._fields], axis=1)
+
+    def _geometry(self, sites: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        batch, half = len(sites), (self.config.crops.size - 1) / 2
+        warped = rng.random(batch) < self.config.augment.warp
+        step = np.exp(warped * rng.uniform(-0.5, 0.35, batch))  # frame pixels to a crop pixel
+        angle = (
+            np.pi
+            / 2
+            * (rng.integers(4, size=batch) + (warped & (rng.random(batch) < 0.5)) * rng.random(batch))
+        )
+        cos, sin = (np.round(function(angle), 12) * step for function in (np.cos, np.sin))
+        mirror = rng.choice((-1, 1), batch)
+        columns = {
+            "x_per_column": cos * mirror,
+            "x_per_row": -sin,
+            "y_per_column": sin * mirror,
+            "y_per_row": cos,
+        }
+
+        across, down = rng.uniform(EDGE - half, half - EDGE, (2, batch))  # where the site falls in the crop
+        for axis, length in (("x", sites["width"]), ("y", sites["height"])):
+            site = np.where(sites["kind"] == ANYWHERE, rng.random(batch) * length, sites[axis])
+            centre = site - across * columns[f"{axis}_per_column"] - down * columns[f"{axis}_per_row"]
+            inset = np.minimum(half * step, (length - 1) / 2)
+            centre = centre.clip(inset, length - 1 - inset)
+            # An unwarped crop falls on whole pixels, so that nothing is interpolated.
+            columns[f"centre_{axis}"] = np.where(warped, centre, np.round(centre - half) + half)
+        return columns
+
+    def _sensor(self, sites: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        augment, batch = self.config.augment, len(sites)
+
+        def sometimes(chance: float, low: float, high: float) -> np.ndarray:
+            return (rng.random(batch) < chance) * rng.uniform(low, high, batch)
+
+        gain = np.exp(sometimes(augment.tone, -0.6, 0.6))
+        empty = rng.random(batch) < augment.sensor / 10
+        # Noise that buried a labelled target would teach the network to guess.
+        limit = np.where(empty, 0.08, (gain * sites["contrast"] / 4).clip(0.004, 0.08))
+        return {
+            "gamma": np.exp(sometimes(augment.tone, -0.4, 0.4)),
+            "gain": gain * ~empty,
+            "shift": sometimes(augment.tone, -0.15, 0.15) + empty * rng.uniform(-0.4, 0.4, batch),
+            "blur": sometimes(augment.sensor, -0.15, 0.3),
+            "noise": limit * np.where(empty, rng.random(batch), sometimes(augment.sensor, 0.05, 1)),
+            "stripes": limit * np.where(empty, sometimes(0.5, 0, 1), sometimes(augment.sensor / 2, 0, 0.7)),
+            "levels": np.where(
+                rng.random(batch) < augment.sensor / 2,
+                np.maximum(rng.uniform(32, 255, batch), 1 / limit),
+                65535,
+            ),
+        }

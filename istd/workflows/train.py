@@ -1,0 +1,103 @@
+"""A training job: shards if they are missing, the right engine, and a record in MLflow."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from typing import Any
+
+from upath import UPath
+
+from istd import storage, tracking
+from istd.config import DataConfig, TrainConfig, differences
+from istd.console import log
+from istd.data import shards
+from istd.errors import InputError
+from istd.evaluation.pictures import draw_detections, examples
+from istd.generation.actors import ray_workers
+from istd.generation.build import generate
+from istd.inference.detector import Detector, choose_device
+from istd.inference.model_file import Model
+from istd.training.deepspeed_engine import DeepSpeedEngine, join_ranks, under_launcher
+from istd.training.engine import Engine
+from istd.training.loop import MODEL, Report, Trainer, initial_model
+from istd.training.ranks import Ranks
+from istd.training.validation import predict_shards
+
+
+def run_training(
+    data: Sequence[storage.Location],
+    out: storage.Location,
+    config: TrainConfig,
+    report: Report = lambda step, metrics: None,
+    tags: dict[str, str] | None = None,
+    afterwards: Callable[[Model, tracking.Run], None] = lambda model, run: None,
+) -> Model | None:
+    """Train on shards or data set folders, and write `out/model.safetensors`.
+
+    Under a launcher every rank calls this. Only the first reports, runs `afterwards` and gets the model.
+    """
+    folder, sources = storage.locate(out), [storage.locate(source) for source in data]
+    given = next((source for source in sources if shards.holds_shards(source)), None)
+    if given and len(sources) > 1:
+        raise InputError(f"{given}: holds shards, so it must be the only --data")
+    with ExitStack() as stack:
+        launched = under_launcher()
+        ranks = (
+            stack.enter_context(join_ranks(config.compute))
+            if launched
+            else Ranks(choose_device(config.compute.device))
+        )
+        if given:
+            check_shards(given, config)
+        initial_model(config, ranks)  # a wrong network or batch is refused before any long work
+        identity = shards.Manifest.load(given).fingerprints if given else sorted(map(str, sources))
+        ranks.on_first(
+            lambda: stack.enter_context(
+                storage.claim(folder, {"job": "train", "data": identity} | config.recipe())
+            )
+        )
+        source = given or folder / "shards"
+        if not given:
+            ranks.on_first(lambda: _generate(sources, source, config))
+
+        trainer = Trainer(source, folder, config, ranks, DeepSpeedEngine if launched else Engine)
+        if not ranks.first:
+            trainer.run()
+            return None
+        params = asdict(trainer.config) | {"ranks": ranks.size, "fingerprint": trainer.manifest.fingerprints}
+        run = stack.enter_context(tracking.track_run(folder, folder.name, params, tags))
+
+        def record(step: int, metrics: dict[str, float]) -> None:
+            run.log_metrics(step, metrics)
+            report(step, metrics)
+
+        model = trainer.run(record)
+        _log_files(run, model, source, folder, ranks)
+        afterwards(model, run)
+        log.info("Wrote %s", folder / MODEL)
+        return model
+
+
+def check_shards(folder: UPath, config: TrainConfig) -> None:
+    """The config must say how the shards were made. Only a smaller K may differ."""
+    stored = shards.Manifest.load(folder).config
+    made = replace(stored, fusion=replace(stored.fusion, top_k=min(stored.fusion.top_k, config.fusion.top_k)))
+    asked: dict[str, Any] = asdict(DataConfig.from_dict(asdict(config)))
+    if conflicts := differences(asdict(made), asked):
+        raise InputError(f"{folder}: was generated with other options ({'; '.join(conflicts)})")
+
+
+def _generate(sources: Sequence[UPath], folder: UPath, config: TrainConfig) -> None:
+    with ray_workers() as workers:
+        generate(sources, folder, config, workers)
+
+
+def _log_files(run: tracking.Run, model: Model, source: UPath, folder: UPath, ranks: Ranks) -> None:
+    run.log_file("config.json", json.dumps(model.card.training["config"], indent=1).encode())
+    for path in (folder / MODEL, source / shards.MANIFEST, source / shards.CONTACT_SHEET):
+        if path.exists():
+            run.log_file(path.name, storage.read(path))
+    if validation := shards.Manifest.load(source).validation[:1]:
+        shown = examples(predict_shards(Detector(model, ranks.device), source, validation))
+        run.log_file("validation.png", draw_detections(shown, model.card.threshold))

@@ -1,0 +1,54 @@
+"""Helpers that several test files use."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+import torch
+
+from istd import storage
+from istd.config import Crops, DataConfig, Fusion, TrainConfig
+from istd.data.images import encode
+from istd.training.loop import Trainer
+from istd.training.ranks import Ranks
+
+DATA_CONFIG = DataConfig(fusion=Fusion(top_k=2, candidates=8), shard_frames=8)
+
+
+def quick_config(**changes):
+    """A tiny network on small crops, to go with the `shards` fixture."""
+    quick = {"model_options": {"widths": [8, 16, 16, 16]}, "steps": 6, "batch": 8, "validations": 1}
+    return replace(TrainConfig.from_dict(asdict(DATA_CONFIG) | quick), **{"crops": Crops(size=48)} | changes)
+
+
+def train_here(shards, out, config, report=lambda step, metrics: None):
+    """Train in this process, without MLflow."""
+    return Trainer(storage.locate(shards), storage.locate(out), config, Ranks(torch.device("cpu"))).run(
+        report
+    )
+
+
+def scene(shape=(96, 128), targets=((40, 60),), background=60, peak=90, noise=1.5, dtype=np.uint8, seed=0):
+    """A noisy flat frame with a Gaussian spot at each (row, column), and its mask."""
+    rows, columns = np.ogrid[: shape[0], : shape[1]]
+    spots = np.zeros(shape, np.float32)
+    for row, column in targets:
+        spots += np.exp(-((rows - row) ** 2) / 4.5) * np.exp(-((columns - column) ** 2) / 4.5)
+    frame = background + peak * spots + noise * np.random.default_rng(seed).standard_normal(shape, np.float32)
+    return (frame if np.dtype(dtype).kind == "f" else np.rint(frame)).astype(dtype), spots > 0.35
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encode(pixels, path.suffix.lower()))
+    return path
+
+
+def write_dataset(root, names, images="images", masks="masks", ending="", **options):
+    """One `scene` for each name, each with a background and a target of its own."""
+    for index, name in enumerate(names):
+        frame, mask = scene(
+            **{"targets": [(20 + 7 * index % 50, 30 + 11 * index % 60)], "seed": index} | options
+        )
+        save(root / images / f"{name}.png", frame)
+        save(root / masks / f"{name}{ending}.png", mask)
+    return root
