@@ -68,17 +68,13 @@ class Run:
         from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
-        self._client.log_batch(
-            self.id, [Metric(_key(key), value, now, step) for key, value in metrics.items()]
-        )
+        self._client.log_batch(self.id, [Metric(_key(key), value, now, step) for key, value in metrics.items()])
 
     def log_params(self, params: dict[str, Any]) -> None:
         from mlflow.entities import Param
 
         flat = flatten(params).items()
-        self._client.log_batch(
-            self.id, params=[Param(_key(key), str(value)[:LONGEST_VALUE]) for key, value in flat]
-        )
+        self._client.log_batch(self.id, params=[Param(_key(key), str(value)[:LONGEST_VALUE]) for key, value in flat])
 
     def log_file(self, name: str, content: bytes) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -87,9 +83,7 @@ class Run:
 
 
 @contextmanager
-def track_run(
-    folder: UPath, name: str, params: dict[str, Any], tags: dict[str, str] | None = None
-) -> Iterator[Run]:
+def track_run(folder: UPath, name: str, params: dict[str, Any], tags: dict[str, str] | None = None) -> Iterator[Run]:
     """The MLflow run of the job in `folder`: a new one, or the one that the job had before it stopped."""
     client, experiment = open_experiment()
     from mlflow.exceptions import MlflowException
@@ -127,9 +121,7 @@ def code_version() -> dict[str, str]:
     checkout = Path(__file__).parents[1]
     if (checkout / ".git").exists():
         command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40"]
-        tags["mlflow.source.git.commit"] = subprocess.run(
-            command, capture_output=True, text=True
-        ).stdout.strip()
+        tags["mlflow.source.git.commit"] = subprocess.run(command, capture_output=True, text=True).stdout.strip()
     return tags
 
 

@@ -15,9 +15,7 @@ class Workers(Protocol):
         """`function(item, shared)` for each item, in order. A call may be repeated if a worker dies."""
 
 
-def in_process(
-    function: Callable[[Item, Shared], Result], items: Sequence[Item], shared: Shared
-) -> Iterator[Result]:
+def in_process(function: Callable[[Item, Shared], Result], items: Sequence[Item], shared: Shared) -> Iterator[Result]:
     return (function(item, shared) for item in items)
 
 

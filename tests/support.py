@@ -22,9 +22,7 @@ def quick_config(**changes):
 
 def train_here(shards, out, config, report=lambda step, metrics: None):
     """Train in this process, without MLflow."""
-    return Trainer(storage.locate(shards), storage.locate(out), config, Ranks(torch.device("cpu"))).run(
-        report
-    )
+    return Trainer(storage.locate(shards), storage.locate(out), config, Ranks(torch.device("cpu"))).run(report)
 
 
 def scene(shape=(96, 128), targets=((40, 60),), background=60, peak=90, noise=1.5, dtype=np.uint8, seed=0):
@@ -46,9 +44,7 @@ def save(path, pixels):
 def write_dataset(root, names, images="images", masks="masks", ending="", **options):
     """One `scene` for each name, each with a background and a target of its own."""
     for index, name in enumerate(names):
-        frame, mask = scene(
-            **{"targets": [(20 + 7 * index % 50, 30 + 11 * index % 60)], "seed": index} | options
-        )
+        frame, mask = scene(**{"targets": [(20 + 7 * index % 50, 30 + 11 * index % 60)], "seed": index} | options)
         save(root / images / f"{name}.png", frame)
         save(root / masks / f"{name}{ending}.png", mask)
     return root

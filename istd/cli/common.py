@@ -25,9 +25,7 @@ jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
 class Parser(jsonargparse.ArgumentParser):
     def __init__(self, command: str) -> None:
         super().__init__(prog=f"istd {command}", description=COMMANDS[command], usage="%(prog)s [options]")
-        self.add_argument(
-            "--config", action="config", help="A YAML file of options. Later flags override it."
-        )
+        self.add_argument("--config", action="config", help="A YAML file of options. Later flags override it.")
         self.add_argument("--json", action="store_true", help="Print the result as JSON.")
 
     def add_options(self, defaults: Options) -> None:
@@ -58,12 +56,8 @@ def options_of(kind: type[Config], arguments: jsonargparse.Namespace) -> Config:
 def add_detector_options(parser: Parser) -> None:
     parser.add_argument("--model", help="A model file. Default: the shipped detector.")
     parser.add_argument("--threshold", type=OpenUnitInterval | None, help="Default: the model's own.")
-    parser.add_argument(
-        "--polarity", type=Polarity | None, help="`dark` for black-hot frames. Default: the model's."
-    )
-    parser.add_argument(
-        "--device", type=Literal["auto", "cpu", "cuda"], default="auto", help="Where the network runs."
-    )
+    parser.add_argument("--polarity", type=Polarity | None, help="`dark` for black-hot frames. Default: the model's.")
+    parser.add_argument("--device", type=Literal["auto", "cpu", "cuda"], default="auto", help="Where the network runs.")
 
 
 def load_detector(arguments: jsonargparse.Namespace) -> "Detector":

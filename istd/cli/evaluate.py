@@ -12,9 +12,7 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--data", nargs="+", required=True, help="Data set folders, or a folder of them.")
     add_detector_options(parser)
     parser.add_argument("--predictions", help="A folder of masks or probability maps, in place of a model.")
-    parser.add_argument(
-        "--split", type=Literal["test", "val", "train", "all"], default="test", help="Frames to score."
-    )
+    parser.add_argument("--split", type=Literal["test", "val", "train", "all"], default="test", help="Frames to score.")
     parser.add_argument("--curves", help="Write Pd-Fa, ROC and precision-recall points to this JSON file.")
     parser.add_class_arguments(Layout, "layout")
     arguments = parser.parse_args(argv)
@@ -38,11 +36,7 @@ def run(argv: Sequence[str]) -> None:
         scored = scoring.run_detector(detector, scoring.select(datasets, arguments.split, Split(**cut)))
         threshold = detector.threshold
     curves: dict[str, Curves] = {}
-    scores = scoring.scores_of(
-        scoring.tally(scoring.traced(scored, curves) if arguments.curves else scored, threshold)
-    )
+    scores = scoring.scores_of(scoring.tally(scoring.traced(scored, curves) if arguments.curves else scored, threshold))
     if arguments.curves:
-        storage.write_json(
-            storage.locate(arguments.curves), {name: own.points() for name, own in curves.items()}
-        )
+        storage.write_json(storage.locate(arguments.curves), {name: own.points() for name, own in curves.items()})
     print_result(scores, arguments.json, scores_table(scores))

@@ -12,9 +12,7 @@ def run(argv: Sequence[str]) -> None:
     parser = Parser("generate")
     parser.add_argument("--data", nargs="+", required=True, help="Data set folders, or a folder of them.")
     parser.add_argument("--out", required=True, help="Folder for the shards.")
-    parser.add_argument(
-        "--workers", type=PositiveInt | None, help="Ray actors. Default: one for each free core."
-    )
+    parser.add_argument("--workers", type=PositiveInt | None, help="Ray actors. Default: one for each free core.")
     parser.add_options(DataConfig())
     parser.pass_over(TrainConfig)  # so that one recipe serves both commands
     arguments = parser.parse_args(argv)

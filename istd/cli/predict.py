@@ -13,6 +13,4 @@ def run(argv: Sequence[str]) -> None:
     from istd.inference.predict import predict
 
     found = predict(load_detector(arguments), arguments.inputs, arguments.out)
-    print_result(
-        found, arguments.json, f"{found['targets']} targets in {found['frames']} frames; see {arguments.out}"
-    )
+    print_result(found, arguments.json, f"{found['targets']} targets in {found['frames']} frames; see {arguments.out}")

@@ -86,15 +86,11 @@ def _roots(folder: UPath, layout: Layout) -> list[UPath]:
     if inside := [p for p in sorted(folder.iterdir(), key=str) if p.is_dir() and _folders(p, layout)]:
         return inside
     expected = " or ".join(f"{images}/ with {masks}/" for images, masks in _pairs(layout))
-    raise InputError(
-        f"{folder}: found no {expected}; name the folders with --layout.images and --layout.masks"
-    )
+    raise InputError(f"{folder}: found no {expected}; name the folders with --layout.images and --layout.masks")
 
 
 def _pairs(layout: Layout) -> list[tuple[str, str]]:
-    return list(
-        dict.fromkeys((layout.images or images, layout.masks or masks) for images, masks in FOLDER_PAIRS)
-    )
+    return list(dict.fromkeys((layout.images or images, layout.masks or masks) for images, masks in FOLDER_PAIRS))
 
 
 def _folders(root: UPath, layout: Layout) -> tuple[UPath, UPath] | None:
@@ -123,19 +119,13 @@ def _open(root: UPath, name: str, layout: Layout) -> Dataset:
 
 def _list_files(root: UPath) -> dict[str, UPath]:
     for folder in (root / name for name in LIST_FOLDERS):
-        texts = (
-            [p for p in sorted(folder.iterdir(), key=str) if p.suffix.lower() == ".txt"]
-            if folder.is_dir()
-            else []
-        )
+        texts = [p for p in sorted(folder.iterdir(), key=str) if p.suffix.lower() == ".txt"] if folder.is_dir() else []
         found = {}
         for split in ("train", "trainval", "val", "test"):
             named = [path for path in texts if path.stem.lower().split("_")[0] == split]
             own = [path for path in named if path.stem.lower() in (split, f"{split}_{root.name.lower()}")]
             if len(own or named) > 1:
-                raise InputError(
-                    f"{folder}: several {split} lists ({', '.join(p.name for p in named)}); keep one"
-                )
+                raise InputError(f"{folder}: several {split} lists ({', '.join(p.name for p in named)}); keep one")
             if named:
                 found[split.replace("trainval", "train")] = (own or named)[0]
         if found:

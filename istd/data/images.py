@@ -61,9 +61,7 @@ def as_frame(pixels: np.ndarray, name: str) -> np.ndarray:
     elif pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[..., 0]
     if pixels.ndim != 2 or min(pixels.shape) < 2 or pixels.dtype.kind not in "uif":
-        raise InputError(
-            f"{name}: expected a frame of at least 2×2 numbers, found {pixels.dtype} {pixels.shape}"
-        )
+        raise InputError(f"{name}: expected a frame of at least 2×2 numbers, found {pixels.dtype} {pixels.shape}")
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise InputError(f"{name}: {np.count_nonzero(~np.isfinite(pixels))} pixels are NaN or infinite")
     return pixels

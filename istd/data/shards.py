@@ -85,11 +85,7 @@ def holds_shards(folder: UPath) -> bool:
 
 def training_digests(folder: UPath) -> list[int]:
     """The digests of the frames that these shards train on."""
-    return [
-        digest
-        for splits in storage.read_json(folder / SPLITS).values()
-        for digest in splits["train"].values()
-    ]
+    return [digest for splits in storage.read_json(folder / SPLITS).values() for digest in splits["train"].values()]
 
 
 def pack_record(key: str, record: Record) -> dict[str, Any]:
@@ -121,9 +117,7 @@ def read_verified(folder: UPath, shard: Shard) -> bytes:
     """A tar cut at a member's end reads without complaint, so the checksum decides."""
     content = storage.read(folder / shard.file)
     if hashlib.sha256(content).hexdigest() != shard.sha256:
-        raise InputError(
-            f"{folder / shard.file}: is truncated or altered; run `istd generate` again to mend it"
-        )
+        raise InputError(f"{folder / shard.file}: is truncated or altered; run `istd generate` again to mend it")
     return content
 
 

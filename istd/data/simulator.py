@@ -25,9 +25,7 @@ class Sensor:
 SENSORS = {
     "sim-cloud": Sensor((256, 256), cloud=0.3, clutter=0.0, noise=0.006, stripes=0.0, gamma=1.6),
     "sim-ground": Sensor((240, 320), cloud=0.08, clutter=0.25, noise=0.01, stripes=0.002, gamma=0.7),
-    "sim-raw16": Sensor(
-        (192, 256), cloud=0.15, clutter=0.1, noise=0.018, stripes=0.02, gamma=1, counts=(7600, 8400)
-    ),
+    "sim-raw16": Sensor((192, 256), cloud=0.15, clutter=0.1, noise=0.018, stripes=0.02, gamma=1, counts=(7600, 8400)),
 }
 
 

@@ -21,9 +21,7 @@ def listed_splits(dataset: Dataset) -> dict[str, list[Sample]]:
     train = names - (test or set()) if train is None else train | dataset.lists.get("val", set())
     test = names - train if test is None else test
     if both := sorted(train & test):
-        log.warning(
-            "%s: listed for both training and test, so only tested: %s", dataset.name, ", ".join(both)
-        )
+        log.warning("%s: listed for both training and test, so only tested: %s", dataset.name, ", ".join(both))
     return {
         split: [sample for sample in dataset.samples if sample.name in chosen]
         for split, chosen in (("train", train - test), ("test", test))

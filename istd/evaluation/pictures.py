@@ -30,9 +30,7 @@ def draw_detections(items: Sequence[Scored], threshold: float, columns: int = 4)
     legend = np.zeros((24, CELL * columns, 3), np.uint8)
     for index, (label, colour) in enumerate(LEGEND):
         cv2.putText(legend, label, (8 + 60 * index, 17), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour)
-    return encode(
-        np.vstack([*(np.hstack(cells[i : i + columns]) for i in range(0, len(cells), columns)), legend])
-    )
+    return encode(np.vstack([*(np.hstack(cells[i : i + columns]) for i in range(0, len(cells), columns)), legend]))
 
 
 def _cell(item: Scored, threshold: float) -> np.ndarray:
@@ -52,9 +50,7 @@ def _cell(item: Scored, threshold: float) -> np.ndarray:
     if marks:
         (x, y), colour = marks[0]
         top = 0 if y * scale > CELL / 2 else CELL - INSET - 2  # away from what it shows
-        cell[top : top + INSET, -INSET - 2 : -2] = _inset(
-            grey, item.probabilities > threshold, int(x), int(y), colour
-        )
+        cell[top : top + INSET, -INSET - 2 : -2] = _inset(grey, item.probabilities > threshold, int(x), int(y), colour)
     cv2.putText(cell, f"{item.dataset} {item.name}", (4, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.42, (0, 220, 255))
     return cell
 

@@ -52,9 +52,7 @@ def select(datasets: Sequence[Dataset], split: SplitName, options: Split) -> lis
 
 
 def _test_part(dataset: Dataset) -> Dataset:
-    return Dataset(
-        dataset.name, listed_splits(dataset)["test"], {"test": dataset.lists["test"]}, dataset.problems
-    )
+    return Dataset(dataset.name, listed_splits(dataset)["test"], {"test": dataset.lists["test"]}, dataset.problems)
 
 
 def run_detector(detector: "Detector", samples: Sequence[Sample]) -> Iterator[Scored]:
@@ -89,20 +87,12 @@ def _prediction_paths(folder: UPath, samples: Sequence[Sample]) -> list[UPath]:
         raise InputError(f"{folder}: no such folder")
     problems: list[str] = []
     names = list(dict.fromkeys(sample.dataset for sample in samples))
-    folders = {
-        name: folder / name if len(names) > 1 or (folder / name).is_dir() else folder for name in names
-    }
+    folders = {name: folder / name if len(names) > 1 or (folder / name).is_dir() else folder for name in names}
     refuse_all(
-        [
-            f"{path}: no such folder; each data set needs its own"
-            for path in folders.values()
-            if not path.is_dir()
-        ]
+        [f"{path}: no such folder; each data set needs its own" for path in folders.values() if not path.is_dir()]
     )
     # `istd predict` puts its masks one level down.
-    files = {
-        n: index_images(f / "masks" if (f / "masks").is_dir() else f, problems) for n, f in folders.items()
-    }
+    files = {n: index_images(f / "masks" if (f / "masks").is_dir() else f, problems) for n, f in folders.items()}
     paths = []
     for sample in samples:
         if path := find_mask(sample.name, files[sample.dataset]):
@@ -123,9 +113,7 @@ def traced(scored: Iterable[Scored], curves: dict[str, Curves]) -> Iterator[Scor
 def tally(scored: Iterable[Scored], threshold: float) -> dict[str, Counts]:
     totals: dict[str, Counts] = {}
     for item in scored:
-        totals[item.dataset] = totals.get(item.dataset, Counts()) + count(
-            item.probabilities > threshold, item.truth
-        )
+        totals[item.dataset] = totals.get(item.dataset, Counts()) + count(item.probabilities > threshold, item.truth)
     return totals
 
 

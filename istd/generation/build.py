@@ -44,17 +44,12 @@ def generate(
         | summary.datasets[name]
         for name, split in splits.items()
     }
-    identity = {
-        name: {key: own[key] for key in ("fingerprint", "frames", "gamma")} for name, own in described.items()
-    }
+    identity = {name: {key: own[key] for key in ("fingerprint", "frames", "gamma")} for name, own in described.items()}
     with storage.claim(folder, {"job": "generate", "data": identity} | asdict(config)):
         storage.write_json(
             folder / shards.SPLITS,
             {
-                name: {
-                    part: {s.name: facts[s.key].frame_digest for s in samples}
-                    for part, samples in split.items()
-                }
+                name: {part: {s.name: facts[s.key].frame_digest for s in samples} for part, samples in split.items()}
                 for name, split in splits.items()
             },
         )
@@ -66,9 +61,7 @@ def generate(
             np.add.at(uses, receipt.patches_used, 1)
             faded += receipt.faded
         fusion = _evenness(uses) | {"faded": faded, "oversized_targets": summary.oversized_targets}
-        manifest = shards.Manifest(
-            config, described, summary.reference, summary.mean, summary.std, fusion, written
-        )
+        manifest = shards.Manifest(config, described, summary.reference, summary.mean, summary.std, fusion, written)
         _finish(folder, manifest)
     return manifest
 
@@ -78,9 +71,7 @@ def _jobs(splits: dict[str, dict[str, list[Sample]]], config: DataConfig) -> lis
     for part in ("train", "val"):
         samples = [sample for split in splits.values() for sample in split[part]]
         # Mixed, so that any few shards are a fair sample when training streams them.
-        mixed = [
-            samples[index] for index in np.random.default_rng(config.split.seed).permutation(len(samples))
-        ]
+        mixed = [samples[index] for index in np.random.default_rng(config.split.seed).permutation(len(samples))]
         jobs += [Job(part, number, chunk) for number, chunk in enumerate(chunks(mixed, config.shard_frames))]
     return jobs
 

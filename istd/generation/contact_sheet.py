@@ -16,9 +16,7 @@ def contact_sheet(records: Iterable[Record]) -> bytes:
     """A PNG of each paste in its surroundings. Only the corners are marked, so that a seam would show."""
     cells = [_cell(record) for record in islice(records, COLUMNS * ROWS)]
     cells += [np.zeros_like(cells[0])] * (-len(cells) % COLUMNS)
-    return encode(
-        np.vstack([np.hstack(cells[start : start + COLUMNS]) for start in range(0, len(cells), COLUMNS)])
-    )
+    return encode(np.vstack([np.hstack(cells[start : start + COLUMNS]) for start in range(0, len(cells), COLUMNS)]))
 
 
 def _cell(record: Record) -> np.ndarray:
@@ -30,8 +28,6 @@ def _cell(record: Record) -> np.ndarray:
     ends = [CONTEXT * CELL // extent, (CONTEXT + side) * CELL // extent]
     for corner in ((x, y) for x in ends for y in ends):
         cv2.drawMarker(cell, corner, (0, 220, 255), cv2.MARKER_CROSS, 6)
-    cv2.putText(
-        cell, f"SSIM {record.meta['ssim']:.2f}", (4, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (0, 220, 255)
-    )
+    cv2.putText(cell, f"SSIM {record.meta['ssim']:.2f}", (4, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (0, 220, 255))
     cell[-1], cell[:, -1] = 0, 0
     return cell

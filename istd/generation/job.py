@@ -48,15 +48,11 @@ def run_job(job: Job, shared: tuple[Plan, str]) -> Receipt:
     used: list[int] = []
     faded: list[int] = []
     for index, sample in enumerate(job.samples):
-        records = (
-            _training_records(sample, plan, used, faded) if job.split == "train" else _raw_record(sample)
-        )
+        records = _training_records(sample, plan, used, faded) if job.split == "train" else _raw_record(sample)
         for tier, record in records:
             # Keys are numbers: a dot in a frame's name would split the sample.
             tiers[tier].append(pack_record(f"{_prefix(tier)}-{job.number:06d}-{index:04d}", record))
-    shards = [
-        write_shard(folder, f"{_prefix(t)}-{job.number:06d}.tar", t, packed) for t, packed in tiers.items()
-    ]
+    shards = [write_shard(folder, f"{_prefix(t)}-{job.number:06d}.tar", t, packed) for t, packed in tiers.items()]
     receipt = Receipt(shards, used, sum(faded))
     storage.write_json(receipt_path, asdict(receipt))
     return receipt

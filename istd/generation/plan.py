@@ -45,9 +45,7 @@ def make_plan(
     training: dict[str, list[Sample]], facts: dict[str, Facts], config: DataConfig, workers: Workers
 ) -> tuple[Plan, Summary]:
     """Only the `training` samples of each data set are read, so nothing else can leak into the shards."""
-    sources = _source_frames(
-        [s for samples in training.values() for s in samples if facts[s.key].has_target], config
-    )
+    sources = _source_frames([s for samples in training.values() for s in samples if facts[s.key].has_target], config)
     jobs = [chunk for samples in training.values() for chunk in chunks(samples, CHUNK)]
     histograms: dict[str, np.ndarray] = {}
     cut: list[tuple[str, Patch]] = []
@@ -61,9 +59,7 @@ def make_plan(
         deep |= deep_sources
         oversized += skipped
     if oversized:
-        log.warning(
-            "%d targets are too large or crowded for a patch; they are trained on, not fused", oversized
-        )
+        log.warning("%d targets are too large or crowded for a patch; they are trained on, not fused", oversized)
 
     reference, gammas = choose_gammas(histograms, {name: len(s) for name, s in training.items()}, config)
     datasets = {
@@ -77,9 +73,7 @@ def make_plan(
     }
     pixels = [counts.sum() for counts in histograms.values()]
     mean, square = (
-        float(
-            np.average([alignment.moment(c, gammas[n], power) for n, c in histograms.items()], weights=pixels)
-        )
+        float(np.average([alignment.moment(c, gammas[n], power) for n, c in histograms.items()], weights=pixels))
         for power in (1, 2)
     )
     aligned = [replace(patch, image=alignment.align(patch.image, gammas[dataset])) for dataset, patch in cut]
@@ -95,15 +89,10 @@ def choose_gammas(
     if method == "none":
         return None, dict.fromkeys(histograms, 1.0)
     reference = config.alignment.reference or max(sorted(frames), key=frames.__getitem__)
-    counts = (
-        histograms[reference]
-        if reference in histograms
-        else _folder_histogram(reference, list(frames), config)
-    )
+    counts = histograms[reference] if reference in histograms else _folder_histogram(reference, list(frames), config)
     mean = alignment.moment(counts)
     return reference, {
-        name: 1.0 if name == reference else alignment.solve_gamma(own, mean, method)
-        for name, own in histograms.items()
+        name: 1.0 if name == reference else alignment.solve_gamma(own, mean, method) for name, own in histograms.items()
     }
 
 
@@ -111,9 +100,7 @@ def _folder_histogram(reference: str, names: list[str], config: DataConfig) -> n
     folder = storage.locate(reference)
     paths: list[UPath] = list_images(folder) if folder.is_dir() else []
     if not paths:
-        raise InputError(
-            f"alignment.reference {reference!r} is neither a folder of frames nor one of {names}"
-        )
+        raise InputError(f"alignment.reference {reference!r} is neither a folder of frames nor one of {names}")
     if (folder / "masks").is_dir():
         raise InputError(f"{folder}: holds masks; give the data set's name, or a folder of frames alone")
     total = np.zeros(len(alignment.LEVELS), np.int64)

@@ -20,9 +20,7 @@ def moment(counts: np.ndarray, gamma: float = 1.0, power: int = 1) -> float:
     return float(np.average(LEVELS ** (power / gamma), weights=counts))
 
 
-def solve_gamma(
-    counts: np.ndarray, reference_mean: float, method: Literal["exact", "paper"] = "exact"
-) -> float:
+def solve_gamma(counts: np.ndarray, reference_mean: float, method: Literal["exact", "paper"] = "exact") -> float:
     """The gamma for frames with this histogram, kept within `GAMMA_LIMITS`."""
     low, high = GAMMA_LIMITS
     mean = moment(counts)

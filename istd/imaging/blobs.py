@@ -32,9 +32,7 @@ class Packed(NamedTuple):
         inside = self.values > threshold
         if not inside.any():
             return Blobs(np.empty((0, 2)), np.empty((0, 4), int), np.empty(0, int), np.empty(0))
-        count, labels, stats, centres = cv2.connectedComponentsWithStats(
-            inside.view(np.uint8), connectivity=8
-        )
+        count, labels, stats, centres = cv2.connectedComponentsWithStats(inside.view(np.uint8), connectivity=8)
         peaks = np.zeros(count, self.values.dtype)
         np.maximum.at(peaks, labels[inside], self.values[inside])
         boxes = stats[1:, :4].astype(int)

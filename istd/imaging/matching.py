@@ -54,9 +54,7 @@ def ssim_maps(
         variance[_window_sums(grown.astype(np.float32), side) > 0.5] = BLOCKED_VARIANCE
     mean, variance = mean.astype(np.float32), variance.astype(np.float32)
 
-    tile = min(
-        (t for t in TILE_SIDES if t > side), key=lambda t: t * t * (len(_corners(mean.shape, t, side)) + 1)
-    )
+    tile = min((t for t in TILE_SIDES if t > side), key=lambda t: t * t * (len(_corners(mean.shape, t, side)) + 1))
     corners = _corners(mean.shape, tile, side)
     spectra = [_spectrum([background[top : top + tile, left : left + tile]], tile) for top, left in corners]
 
@@ -69,9 +67,7 @@ def ssim_maps(
         for (top, left), spectrum in zip(corners, spectra, strict=True):
             cv2.mulSpectrums(spectrum, kernel, 0, covariances, conjB=True)
             cv2.dft(covariances, covariances, cv2.DFT_INVERSE)
-            _score_tile(
-                covariances.reshape(tile, -1), mean, variance, moments, top, left, tile - side + 1, scores
-            )
+            _score_tile(covariances.reshape(tile, -1), mean, variance, moments, top, left, tile - side + 1, scores)
         yield from scores[: len(pair)]
 
 

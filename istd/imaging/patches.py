@@ -24,9 +24,7 @@ class Patch:
         return len(self.image)
 
 
-def cut_patches(
-    unit: np.ndarray, mask: np.ndarray, side: int = 31, source: str = ""
-) -> tuple[list[Patch], int]:
+def cut_patches(unit: np.ndarray, mask: np.ndarray, side: int = 31, source: str = "") -> tuple[list[Patch], int]:
     """A patch centred on each target, and the number of targets too large for any patch.
 
     A patch grows until no target touches its margin. Past the frame's border the frame is mirrored.

@@ -34,9 +34,7 @@ def stretch(frames: Tensor) -> Tensor:
     bottom, top = offsets.amin((2, 3), keepdim=True), offsets.amax((2, 3), keepdim=True)
     # A faulty pixel among many is part of a saturated target, which must stay.
     neighbours = _box_sum(sound)
-    mended = torch.where(
-        faulty & (neighbours > 5.5), _box_sum(offsets) / neighbours.clamp(min=1), frames - low
-    )
+    mended = torch.where(faulty & (neighbours > 5.5), _box_sum(offsets) / neighbours.clamp(min=1), frames - low)
 
     steps = _sample((mended - _box_sum(mended) / 9).abs())
     noise = 1.57 * steps[..., SAMPLE_SIDE**2 // 2 : SAMPLE_SIDE**2 // 2 + 1]  # from the median deviation
@@ -47,12 +45,8 @@ def stretch(frames: Tensor) -> Tensor:
 
 def _sample(frames: Tensor) -> Tensor:
     """A regular grid of each frame's pixels, sorted along the last axis."""
-    rows, columns = (
-        torch.arange(SAMPLE_SIDE, device=frames.device) * side // SAMPLE_SIDE for side in frames.shape[2:]
-    )
-    return (
-        frames.index_select(2, rows).index_select(3, columns).reshape(-1, 1, 1, SAMPLE_SIDE**2).sort().values
-    )
+    rows, columns = (torch.arange(SAMPLE_SIDE, device=frames.device) * side // SAMPLE_SIDE for side in frames.shape[2:])
+    return frames.index_select(2, rows).index_select(3, columns).reshape(-1, 1, 1, SAMPLE_SIDE**2).sort().values
 
 
 def _box_sum(frames: Tensor) -> Tensor:

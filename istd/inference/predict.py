@@ -52,9 +52,7 @@ def name_sources(roots: Sequence[UPath], out: UPath) -> dict[str, UPath]:
     """Each input file under a name of its own: its path inside its folder, and more only where names clash."""
     refuse_all([f"{root}: no such file or folder" for root in roots if not root.exists()])
     found: dict[UPath, tuple[str, str]] = {}
-    for root, prefix in zip(
-        roots, distinct_names([r if r.is_dir() else r.parent for r in roots]), strict=True
-    ):
+    for root, prefix in zip(roots, distinct_names([r if r.is_dir() else r.parent for r in roots]), strict=True):
         base = root if root.is_dir() else root.parent
         for path in list_images(root) if root.is_dir() else [root]:
             if not path.is_relative_to(out):

@@ -18,19 +18,13 @@ BACKGROUND_LOGIT = -6.0  # nearly every pixel is background, so training starts 
 class Compact(Network):
     """`widths` are the channels at 1/2, 1/4, … of the frame; `depths` the convolutions of each decoder stage."""
 
-    def __init__(
-        self, widths: Sequence[int] = (32, 48, 64, 96, 128), depths: Sequence[int] = (2, 1, 1, 1)
-    ) -> None:
+    def __init__(self, widths: Sequence[int] = (32, 48, 64, 96, 128), depths: Sequence[int] = (2, 1, 1, 1)) -> None:
         super().__init__()
         self.multiple = 2 ** len(widths)
         stages = list(zip(pairwise(widths), depths, strict=False))
-        self.reach = 2 * self.multiple + sum(
-            (3 + 2 * depth) << level for level, (_, depth) in enumerate(stages, 1)
-        )
+        self.reach = 2 * self.multiple + sum((3 + 2 * depth) << level for level, (_, depth) in enumerate(stages, 1))
         self.encoder = nn.ModuleList([_Stage(ConvNorm(1, widths[0], 6, stride=2), widths[0])])
-        self.encoder.extend(
-            _Stage(nn.Sequential(nn.MaxPool2d(2), ConvNorm(a, b)), b) for a, b in pairwise(widths)
-        )
+        self.encoder.extend(_Stage(nn.Sequential(nn.MaxPool2d(2), ConvNorm(a, b)), b) for a, b in pairwise(widths))
         self.decoder = nn.ModuleList(_Merge(deep, width, depth) for (width, deep), depth in stages)
         # Each half-resolution cell predicts its own four pixels.
         self.head = nn.Conv2d(widths[0], 4, 1)

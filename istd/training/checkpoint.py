@@ -32,26 +32,20 @@ class State:
             "optimizer": self.engine.optimizer_state(),
             "kept": self.kept_weights,
         }
-        tensors = {
-            f"{part}:{name}": tensor for part, named in parts.items() for name, tensor in named.items()
-        }
+        tensors = {f"{part}:{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
         header = {"kind": "checkpoint", "format": FORMAT, "step": self.step, "kept": self.kept}
         self.engine.ranks.on_first(lambda: write_tensors(folder / CHECKPOINT, tensors, header))
 
     def restore(self, folder: UPath) -> None:
         """Take up the folder's checkpoint, if it has one. Only the first rank needs to see the folder."""
         path = folder / CHECKPOINT
-        stored = self.engine.ranks.on_first(
-            lambda: read_tensors(path, "checkpoint", FORMAT) if path.exists() else None
-        )
+        stored = self.engine.ranks.on_first(lambda: read_tensors(path, "checkpoint", FORMAT) if path.exists() else None)
         if stored is None:
             return
         tensors, header = stored
 
         def part(wanted: str) -> dict[str, Tensor]:
-            return {
-                key.partition(":")[2]: value for key, value in tensors.items() if key.startswith(f"{wanted}:")
-            }
+            return {key.partition(":")[2]: value for key, value in tensors.items() if key.startswith(f"{wanted}:")}
 
         self.engine.objective.network.load_state_dict(part("network"))
         self.average.network.load_state_dict(part("average"))

@@ -42,16 +42,8 @@ class Cutter:
         """Bilinear samples from the flat pool. Past a frame's border its edge repeats, as in prediction."""
         columns = torch.arange(self.side, device=offset.device) - (self.side - 1) / 2
         rows = columns[:, None]
-        x = (
-            (draw.centre_x + draw.x_per_column * columns + draw.x_per_row * rows)
-            .clamp(min=0)
-            .minimum(draw.width - 1)
-        )
-        y = (
-            (draw.centre_y + draw.y_per_column * columns + draw.y_per_row * rows)
-            .clamp(min=0)
-            .minimum(draw.height - 1)
-        )
+        x = (draw.centre_x + draw.x_per_column * columns + draw.x_per_row * rows).clamp(min=0).minimum(draw.width - 1)
+        y = (draw.centre_y + draw.y_per_column * columns + draw.y_per_row * rows).clamp(min=0).minimum(draw.height - 1)
         left, top, width = (
             x.floor().minimum(draw.width - 2),
             y.floor().minimum(draw.height - 2),
@@ -77,9 +69,7 @@ class Cutter:
         shift = draw.shift.maximum(-level / 2).minimum((1 - level) / 2)
         images = (images - level) * draw.gain + level + shift
         field, lines = noise[:, :1], noise[:, 1:]
-        stripes = torch.where(
-            lines[..., -1:, -1:] > -0.7, lines[..., :1, :], lines[..., :1]
-        )  # mostly columns
+        stripes = torch.where(lines[..., -1:, -1:] > -0.7, lines[..., :1, :], lines[..., :1])  # mostly columns
         images = images + draw.noise * field + draw.stripes * stripes
         return (images.clamp(0, 1) * draw.levels).round() / draw.levels
 

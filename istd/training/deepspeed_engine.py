@@ -92,7 +92,5 @@ class DeepSpeedEngine(Engine):
     def _share_statistics(self) -> None:
         """SyncBatchNorm refuses the CPU, and without it the running statistics of the ranks drift apart."""
         shared = self.ranks.mean(torch.cat([buffer.flatten() for buffer in self._statistics]))
-        for buffer, values in zip(
-            self._statistics, shared.split([b.numel() for b in self._statistics]), strict=True
-        ):
+        for buffer, values in zip(self._statistics, shared.split([b.numel() for b in self._statistics]), strict=True):
             buffer.copy_(values.view_as(buffer))

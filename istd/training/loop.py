@@ -51,9 +51,7 @@ def initial_model(config: TrainConfig, ranks: Ranks, mean: float = 0, std: float
         card = ModelCard(config.model, config.model_options, Preprocessing(mean, std, config.polarity))
         model = Model(registry.create(config.model, config.model_options), card)
     if config.crops.size % model.network.multiple:
-        raise InputError(
-            f"crops.size must be a multiple of {model.network.multiple} for {model.card.network}"
-        )
+        raise InputError(f"crops.size must be a multiple of {model.network.multiple} for {model.card.network}")
     return model
 
 
@@ -64,15 +62,9 @@ class Trainer:
         self.shards, self.out, self.ranks = shards, out, ranks
         self.manifest = Manifest.load(shards)
         self.model = initial_model(config, ranks, self.manifest.mean, self.manifest.std)
-        self.config = config = replace(
-            config, model=self.model.card.network, model_options=self.model.card.options
-        )
+        self.config = config = replace(config, model=self.model.card.network, model_options=self.model.card.options)
         frames = sum(shard.samples for shard in self.manifest.tiers(0, 0))
-        self.steps = (
-            config.steps
-            if config.epochs is None
-            else max(math.ceil(config.epochs * frames / config.batch), 1)
-        )
+        self.steps = config.steps if config.epochs is None else max(math.ceil(config.epochs * frames / config.batch), 1)
         self.pools = PoolSource(shards, self.manifest, config, ranks.rank, ranks.size)
         learner = engine(Objective(self.model.network, self.model.card.preprocessing, config), config, ranks)
         self.state = State(learner, Average(self.model.network, config.optimizer.average))
@@ -83,9 +75,7 @@ class Trainer:
         state, config = self.state, self.config
         if state.step:
             log.info("Resuming at step %d of %d", state.step, self.steps)
-        validations = {
-            math.ceil(self.steps * n / config.validations) for n in range(1, config.validations + 1)
-        }
+        validations = {math.ceil(self.steps * n / config.validations) for n in range(1, config.validations + 1)}
         check_every = GPU_STEPS_BETWEEN_CHECKS if self.ranks.device.type == "cuda" else 1
         stepper: Stepper | None = None
         recent: list[Tensor] = []
@@ -104,9 +94,7 @@ class Trainer:
                 if not validating and state.step % check_every:
                     continue
                 overdue = time.monotonic() - saved > config.compute.checkpoint_seconds
-                stopping, overdue = (
-                    self.ranks.mean(torch.tensor([stop.is_set(), overdue]).float()).bool().tolist()
-                )
+                stopping, overdue = self.ranks.mean(torch.tensor([stop.is_set(), overdue]).float()).bool().tolist()
                 saving = validating or stopping or overdue
                 if saving or len(recent) >= self.steps / CURVE_POINTS:
                     metrics = self._summarise(recent, reported) | (self._validate() if validating else {})
@@ -116,9 +104,7 @@ class Trainer:
                     report(state.step, metrics)
                     recent, reported = [], time.monotonic()
                 if stopping and state.step < self.steps:
-                    raise IstdError(
-                        f"stopped at step {state.step} of {self.steps}; run the same command to resume"
-                    )
+                    raise IstdError(f"stopped at step {state.step} of {self.steps}; run the same command to resume")
         return self._finish()
 
     def _summarise(self, recent: list[Tensor], since: float) -> dict[str, float]:
@@ -149,18 +135,14 @@ class Trainer:
             log.info("Step %d of %d: validation IoU %.1f (%s)", state.step, self.steps, 100 * iou, each)
         if self.config.keep == "last" or iou >= state.kept.get("iou", 0.0):
             state.kept = {"step": state.step, "iou": iou, "validation": scores}
-            state.kept_weights = {
-                name: t.cpu().clone() for name, t in state.average.network.state_dict().items()
-            }
+            state.kept_weights = {name: t.cpu().clone() for name, t in state.average.network.state_dict().items()}
         return metrics
 
     def _finish(self) -> Model:
         network, start = self.state.average.network, self.model
         network.load_state_dict(self.state.kept_weights)
         training = {"config": asdict(self.config), "steps": self.steps} | self.state.kept
-        card = replace(
-            start.card, datasets=start.card.datasets | self.manifest.fingerprints, training=training
-        )
+        card = replace(start.card, datasets=start.card.datasets | self.manifest.fingerprints, training=training)
         model = Model(network, card, start.trained_frames.union(training_digests(self.shards)))
         self.ranks.on_first(lambda: save_model(model, self.out / MODEL))
         return model

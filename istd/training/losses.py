@@ -29,9 +29,7 @@ def balanced(outputs: Sequence[Tensor], masks: Tensor) -> Tensor:
 
 def bce(outputs: Sequence[Tensor], masks: Tensor) -> Tensor:
     """The paper's: cross-entropy, summed over the outputs."""
-    return torch.stack(
-        [functional.binary_cross_entropy_with_logits(logits, masks) for logits in outputs]
-    ).sum()
+    return torch.stack([functional.binary_cross_entropy_with_logits(logits, masks) for logits in outputs]).sum()
 
 
 def soft_iou(outputs: Sequence[Tensor], masks: Tensor) -> Tensor:

@@ -24,9 +24,7 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self.preprocessing, self.config = network, preprocessing, config
         # Compiled apart, because BatchNorm's settings change between them.
-        prepare: Callable[..., Any] = (
-            torch.compile if config.compute.compile else lambda function, **_: function
-        )
+        prepare: Callable[..., Any] = torch.compile if config.compute.compile else lambda function, **_: function
         self._clean = prepare(self._clean_pass, dynamic=False)
         self._noisy = prepare(self._noisy_pass, dynamic=False)
 
@@ -51,9 +49,7 @@ class Objective(nn.Module):
 
     def _clean_pass(self, frames: Tensor, masks: Tensor) -> tuple[Tensor, Output]:
         output = self.network(frames)
-        return LOSSES[self.config.loss](
-            [logits.float() for logits in (output.logits, *output.sides)], masks
-        ), output
+        return LOSSES[self.config.loss]([logits.float() for logits in (output.logits, *output.sides)], masks), output
 
     def _noisy_pass(self, frames: Tensor, output: Output) -> Tensor:
         clean: Sequence[Tensor]

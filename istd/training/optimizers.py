@@ -93,9 +93,7 @@ def rate_factor(step: int, steps: int, options: Optimizer) -> float:
         return (step + 1) / warmup
     if options.schedule == "steps":
         return 0.1 ** ((step >= steps / 2) + (step >= steps * 3 / 4))
-    return (
-        options.floor + (1 - options.floor) * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
-    )
+    return options.floor + (1 - options.floor) * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
 
 
 class Average:

@@ -16,10 +16,7 @@ from istd.data.shards import Manifest, Record, Shard, read_shard
 # What a site is. A crop on an ANYWHERE site falls anywhere in its frame.
 TARGET, DECOY, ANYWHERE, FUSED = range(4)
 SITE = np.dtype(
-    [
-        (name, np.float64)
-        for name in ("kind", "dataset", "offset", "height", "width", "x", "y", "area", "contrast")
-    ]
+    [(name, np.float64) for name in ("kind", "dataset", "offset", "height", "width", "x", "y", "area", "contrast")]
 )
 CROPS_PER_STREAMED_FRAME = 8  # decoding a frame costs far more than cutting a crop from it
 
@@ -120,9 +117,7 @@ class PoolSource:
         """The endless sequence of shuffled passes over the groups, from position `start`."""
         first, skip = divmod(start, len(self._groups))
         for number in count(first):
-            yield from (
-                np.random.default_rng((self._seed, number)).permutation(len(self._groups))[skip:].tolist()
-            )
+            yield from (np.random.default_rng((self._seed, number)).permutation(len(self._groups))[skip:].tolist())
             skip = 0
 
     def _bytes_held(self, shard: Shard) -> int:

@@ -62,20 +62,14 @@ class Sampler:
         sites = self.sites[np.searchsorted(self.cumulative, rng.random(batch) * self.cumulative[-1])]
         columns = {name: sites[name] for name in ("offset", "height", "width")}
         columns |= self._geometry(sites, rng) | self._sensor(sites, rng)
-        columns |= {
-            name: rng.integers(NOISE_BANK, size=batch) for name in ("sensor_noise_at", "guide_noise_at")
-        }
+        columns |= {name: rng.integers(NOISE_BANK, size=batch) for name in ("sensor_noise_at", "guide_noise_at")}
         return np.stack([columns[name] for name in Draw._fields], axis=1)
 
     def _geometry(self, sites: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         batch, half = len(sites), (self.config.crops.size - 1) / 2
         warped = rng.random(batch) < self.config.augment.warp
         step = np.exp(warped * rng.uniform(-0.5, 0.35, batch))  # frame pixels to a crop pixel
-        angle = (
-            np.pi
-            / 2
-            * (rng.integers(4, size=batch) + (warped & (rng.random(batch) < 0.5)) * rng.random(batch))
-        )
+        angle = np.pi / 2 * (rng.integers(4, size=batch) + (warped & (rng.random(batch) < 0.5)) * rng.random(batch))
         cos, sin = (np.round(function(angle), 12) * step for function in (np.cos, np.sin))
         mirror = rng.choice((-1, 1), batch)
         columns = {

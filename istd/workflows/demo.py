@@ -20,9 +20,7 @@ PICTURE = "detections.png"
 SHOWN_PER_DATASET = 4
 
 
-def run_demo(
-    data: Sequence[storage.Location], out: storage.Location, config: TrainConfig
-) -> dict[str, Scores]:
+def run_demo(data: Sequence[storage.Location], out: storage.Location, config: TrainConfig) -> dict[str, Scores]:
     """With no `data`, three simulated sensors stand in. Returns the test scores."""
     folder = storage.locate(out)
     sources = [storage.locate(source) for source in data]

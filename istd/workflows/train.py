@@ -44,18 +44,14 @@ def run_training(
     with ExitStack() as stack:
         launched = under_launcher()
         ranks = (
-            stack.enter_context(join_ranks(config.compute))
-            if launched
-            else Ranks(choose_device(config.compute.device))
+            stack.enter_context(join_ranks(config.compute)) if launched else Ranks(choose_device(config.compute.device))
         )
         if given:
             check_shards(given, config)
         initial_model(config, ranks)  # a wrong network or batch is refused before any long work
         identity = shards.Manifest.load(given).fingerprints if given else sorted(map(str, sources))
         ranks.on_first(
-            lambda: stack.enter_context(
-                storage.claim(folder, {"job": "train", "data": identity} | config.recipe())
-            )
+            lambda: stack.enter_context(storage.claim(folder, {"job": "train", "data": identity} | config.recipe()))
         )
         source = given or folder / "shards"
         if not given:
