@@ -54,7 +54,7 @@ class Residual(nn.Module):
 
 
 class EnlargedProjection(nn.Module):
-    """Bilinear upsampling, a 1×1 convolution, BatchNorm and ReLU, with the upsampling as late as it can be."""
+    """Bilinear upsampling, a 1×1 convolution, BatchNorm and ReLU, upsampling as late as it can."""
 
     def __init__(self, width: int, factor: int) -> None:
         super().__init__()
@@ -146,7 +146,13 @@ def halve(maps: Tensor) -> Tensor:
 
 def channel_means(maps: Tensor) -> Tensor:
     """Global average pooling, to (batch, channels, 1, 1)."""
-    return maps.mean((2, 3), keepdim=True)
+    # The gradient of a sum is a view. That of `mean` is a full map, and not a channels_last one.
+    return maps.sum((2, 3), keepdim=True) / (maps.shape[2] * maps.shape[3])
+
+
+def channels_last(frames: Tensor) -> Tensor:
+    """One-channel frames with the strides that make a 1×1 convolution answer in channels_last. No copy."""
+    return frames.squeeze(1).unsqueeze(3).permute(0, 3, 1, 2)
 
 
 def descend(stages: nn.ModuleList, maps: Tensor, pool: bool = True) -> tuple[Tensor, ...]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from istd.models.base import Network, Output
-from istd.models.blocks import BlockAttention, Residual, descend, enlarge, halve
+from istd.models.blocks import BlockAttention, Residual, channels_last, descend, enlarge, halve
 
 WIDTHS = (16, 32, 64, 128, 256)
 
@@ -42,7 +42,7 @@ class DNANet(Network):
         self.heads = nn.ModuleList(nn.Conv2d(WIDTHS[0], 1, 1) for _ in range(4))
 
     def encode(self, frames: Tensor) -> tuple[Tensor, ...]:
-        return descend(self.encoder, frames)
+        return descend(self.encoder, channels_last(frames))
 
     def forward(self, frames: Tensor) -> Output:
         features = self.encode(frames)

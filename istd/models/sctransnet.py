@@ -5,13 +5,23 @@ IEEE TGRS 2024. The function is the authors'; the order of the operations is cho
 """
 
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from istd.models.base import Network, Output
-from istd.models.blocks import ConvNorm, EnlargedProjection, Residual, channel_means, descend, enlarge, halve
+from istd.models.blocks import (
+    ConvNorm,
+    EnlargedProjection,
+    Residual,
+    channel_means,
+    channels_last,
+    descend,
+    enlarge,
+    halve,
+)
 
 WIDTHS = (32, 64, 128, 256)
 PATCHES = (16, 8, 4, 2)
@@ -90,7 +100,7 @@ class FeedForward(nn.Module):
     def forward(self, grid: Tensor) -> Tensor:
         fine, coarse = self.expand(self.norm(grid)).split(self.fine.in_channels, 1)
         update = self.reduce(torch.cat([self.fine(fine), self.coarse(coarse)], 1).relu_())
-        gate = self.gate(update.mean((2, 3)).unsqueeze(1)).sigmoid()
+        gate = self.gate(channel_means(update).flatten(1).unsqueeze(1)).sigmoid()
         return torch.addcmul(grid, update, gate.squeeze(1)[:, :, None, None])
 
 
@@ -102,6 +112,14 @@ class CrossBlock(nn.Module):
 
     def forward(self, grids: list[Tensor]) -> list[Tensor]:
         return [feed(grid) for feed, grid in zip(self.feeds, self.attention(grids), strict=True)]
+
+
+def convolve_doubled(maps: Tensor, kernel: Tensor) -> Tensor:
+    """A 3×3 convolution of the maps with each pixel doubled both ways, at 4 products a pixel instead of 9."""
+    kernel = functional.pad(kernel.flip(2, 3).transpose(0, 1), (1, 1, 1, 1))
+    kernel = kernel[:, :, 1:] + kernel[:, :, :-1]
+    kernel = kernel[:, :, :, 1:] + kernel[:, :, :, :-1]
+    return functional.conv_transpose2d(maps, kernel, stride=2, padding=1)
 
 
 class GatedMerge(nn.Module):
@@ -116,8 +134,12 @@ class GatedMerge(nn.Module):
 
     def forward(self, deep: Tensor, skip: Tensor) -> Tensor:
         gate = ((self.skip_gate(channel_means(skip)) + self.deep_gate(channel_means(deep))) / 2).sigmoid()
-        joined = torch.cat([(skip * gate).relu_(), functional.interpolate(deep, scale_factor=2)], 1)
-        return self.second(self.first(joined))
+        skip = (skip * gate.to(skip.dtype)).relu_()
+        # One convolution over [skip, upsampled deep], done as two so that neither is copied.
+        convolution, norm, relu = self.first
+        skip_kernel, deep_kernel = cast(Tensor, convolution.weight).chunk(2, 1)
+        joined = functional.conv2d(skip, skip_kernel, cast(Tensor | None, convolution.bias), padding=1)
+        return self.second(relu(norm(joined.add_(convolve_doubled(deep, deep_kernel)))))
 
 
 class SCTransNet(Network):
@@ -146,7 +168,7 @@ class SCTransNet(Network):
                 nn.init.normal_(module.weight, 1.0, 0.02)
 
     def encode(self, frames: Tensor) -> tuple[Tensor, ...]:
-        return descend(self.encoder, frames)
+        return descend(self.encoder, channels_last(frames))
 
     def forward(self, frames: Tensor) -> Output:
         features = self.encode(frames)
