@@ -138,7 +138,7 @@ class Augment(Options):
     warp: float = within(0.3, 0, 1)
     """Scale and rotation."""
     tone: float = within(0.7, 0, 1)
-    """Gain, offset and gamma."""
+    """Each of gain, offset and gamma; at half this chance, alignment is undone."""
     sensor: float = within(0.2, 0, 1)
     """Each of blur and noise; stripes and lost bit depth at half this chance, an empty scene at a tenth."""
 

@@ -27,9 +27,13 @@ class Pool:
     """uint8 if every frame is, else uint16."""
     masks: np.ndarray
     sites: np.ndarray
+    gammas: np.ndarray
+    """What each data set was aligned by."""
 
 
-def load_pool(folder: UPath, shards: Sequence[Shard], datasets: list[str], crop: int) -> Pool:
+def load_pool(folder: UPath, shards: Sequence[Shard], gammas: dict[str, float], crop: int) -> Pool:
+    datasets = sorted(gammas)
+
     def load(shard: Shard) -> list[Record]:
         return [_trim(record, crop) if shard.tier else record for record in read_shard(folder, shard)]
 
@@ -53,7 +57,7 @@ def load_pool(folder: UPath, shards: Sequence[Shard], datasets: list[str], crop:
             sites += [(DECOY, *frame, x, y, 1, faintest) for x, y in meta["decoys"]]
             sites.append((ANYWHERE, *frame, 0, 0, 1, faintest))
         offset += image.size
-    return Pool(pixels, masks, np.array(sites, SITE))
+    return Pool(pixels, masks, np.array(sites, SITE), np.array([gammas[name] for name in datasets]))
 
 
 def _trim(record: Record, crop: int) -> Record:
@@ -77,7 +81,8 @@ class PoolSource:
     """
 
     def __init__(self, folder: UPath, manifest: Manifest, config: TrainConfig, rank: int, ranks: int) -> None:
-        self._folder, self._datasets, self._crop = folder, sorted(manifest.datasets), config.crops.size
+        self._folder, self._crop = folder, config.crops.size
+        self._gammas = {name: dataset["gamma"] for name, dataset in manifest.datasets.items()}
         self._seed, self._rank, self._ranks = config.seed, rank, ranks
         shards = manifest.tiers(0, config.fusion.top_k if config.crops.fused_share else 0)
         # The tiers of the same backgrounds stay together, so every pool has originals.
@@ -111,7 +116,7 @@ class PoolSource:
         start = (window * self._ranks + self._rank) * self._width
         chosen = islice(self._order(start), self._width) if self._steps_per_pool else range(self._width)
         shards = [shard for index in chosen for shard in self._groups[index]]
-        return load_pool(self._folder, shards, self._datasets, self._crop)
+        return load_pool(self._folder, shards, self._gammas, self._crop)
 
     def _order(self, start: int) -> Iterator[int]:
         """The endless sequence of shuffled passes over the groups, from position `start`."""

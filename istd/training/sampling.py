@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from istd.config import TrainConfig
-from istd.training.pool import ANYWHERE, DECOY, FUSED, TARGET
+from istd.training.pool import ANYWHERE, DECOY, FUSED, TARGET, Pool
 
 EDGE = 2  # a site stays this far inside its crop
 NOISE_BANK = 1 << 22
@@ -36,8 +36,9 @@ class Draw(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, sites: np.ndarray, config: TrainConfig) -> None:
-        self.sites, self.config = sites, config
+    def __init__(self, pool: Pool, config: TrainConfig) -> None:
+        self.sites, self.gammas, self.config = pool.sites, pool.gammas, config
+        sites = pool.sites
         crops = config.crops
         datasets = sites["dataset"].astype(int)
         frames = np.bincount(datasets[sites["kind"] == ANYWHERE], minlength=datasets.max() + 1).clip(1)
@@ -99,8 +100,10 @@ class Sampler:
         empty = rng.random(batch) < augment.sensor / 10
         # Noise that buried a labelled target would teach the network to guess.
         limit = np.where(empty, 0.08, (gain * sites["contrast"] / 4).clip(0.004, 0.08))
+        # Frames are not aligned when they are predicted, so the network must know each sensor's own tone too.
+        own_tone = np.where(rng.random(batch) < augment.tone / 2, self.gammas[sites["dataset"].astype(int)], 1)
         return {
-            "gamma": np.exp(sometimes(augment.tone, -0.4, 0.4)),
+            "gamma": own_tone * np.exp(sometimes(augment.tone, -0.4, 0.4)),
             "gain": gain * ~empty,
             "shift": sometimes(augment.tone, -0.15, 0.15) + empty * rng.uniform(-0.4, 0.4, batch),
             "blur": sometimes(augment.sensor, -0.15, 0.3),

@@ -21,7 +21,7 @@ class Stepper:
     def __init__(self, pool: Pool, engine: Engine) -> None:
         config, device = engine.config, engine.ranks.device
         self.pool, self._engine = pool, engine
-        self._sampler = Sampler(pool.sites, config)
+        self._sampler = Sampler(pool, config)
         self._cut: Callable[[Tensor], Batch] = Cutter(pool, config.crops.size, config.seed, device)
         if config.compute.compile:
             self._cut = torch.compile(self._cut)
