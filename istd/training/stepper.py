@@ -21,23 +21,25 @@ class Stepper:
     def __init__(self, pool: Pool, engine: Engine) -> None:
         config, device = engine.config, engine.ranks.device
         self.pool, self._engine = pool, engine
-        self._sampler = Sampler(pool, config)
-        self._cut: Callable[[Tensor], Batch] = Cutter(pool, config.crops.size, config.seed, device)
+        self.sampler = Sampler(pool, config)
+        self.cut: Callable[[Tensor], Batch] = Cutter(pool, config.crops.size, config.seed, device)
         if config.compute.compile:
-            self._cut = torch.compile(self._cut)
+            self.cut = torch.compile(self.cut)
         # A user's own network may do things that a graph cannot replay.
         replay = device.type == "cuda" and engine.capturable and config.model in NETWORKS
         self._learn = _Replayer(self._learn_eagerly) if replay else self._learn_eagerly
 
     def __call__(self, step: int) -> Tensor:
         ranks = self._engine.ranks
-        rows = torch.from_numpy(self._sampler.draw(step)).chunk(ranks.size)[ranks.rank]
+        # Dropout on a CPU then follows from the step, like the batch, and a resumed run repeats it.
+        torch.default_generator.manual_seed(hash((self._engine.config.seed, step, ranks.rank)))
+        rows = torch.from_numpy(self.sampler.draw(step)).chunk(ranks.size)[ranks.rank]
         if ranks.device.type == "cuda":
             rows = rows.pin_memory().to(ranks.device, non_blocking=True)
         return self._learn(rows, is_guided(step, self._engine.config.noise))
 
     def _learn_eagerly(self, rows: Tensor, guided: bool) -> Tensor:
-        return self._engine.learn(map(self._cut, rows.chunk(self._engine.config.compute.accumulate)), guided)
+        return self._engine.learn(map(self.cut, rows.chunk(self._engine.config.compute.accumulate)), guided)
 
 
 class _Replayer:
