@@ -210,7 +210,7 @@ class TrainConfig(DataConfig):
     """From data set folders or shards to a model file."""
 
     model: str = "compact"
-    """The network's name."""
+    """The network's name, or your own as package.module:Class."""
     model_options: dict[str, Any] = field(default_factory=dict)
     """Arguments of the network's constructor."""
     init: str | None = None

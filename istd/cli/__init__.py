@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from keyword import iskeyword
 
 from istd import __version__
 from istd.errors import InputError, IstdError
@@ -15,6 +16,7 @@ COMMANDS = {
     "train": "Train a detector on shards or data sets",
     "evaluate": "Score a model or a folder of predictions",
     "predict": "Find targets in frames",
+    "import": "Turn a checkpoint of BasicIRSTD or SCTransNet into a model file",
 }
 
 
@@ -35,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         name = arguments[0]
         if name not in COMMANDS:
             raise InputError(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
-        import_module(f"istd.cli.{name}").run(arguments[1:])
+        import_module(f"istd.cli.{name}_" if iskeyword(name) else f"istd.cli.{name}").run(arguments[1:])
     except IstdError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code

@@ -55,6 +55,7 @@ def options_of(kind: type[Config], arguments: jsonargparse.Namespace) -> Config:
 
 def add_detector_options(parser: Parser) -> None:
     parser.add_argument("--model", help="A model file. Default: the shipped detector.")
+    parser.add_argument("--plugin", help="Your own network, as package.module:Class, which the model file may import.")
     parser.add_argument("--threshold", type=OpenUnitInterval | None, help="Default: the model's own.")
     parser.add_argument("--polarity", type=Polarity | None, help="`dark` for black-hot frames. Default: the model's.")
     parser.add_argument("--device", type=Literal["auto", "cpu", "cuda"], default="auto", help="Where the network runs.")
@@ -63,7 +64,7 @@ def add_detector_options(parser: Parser) -> None:
 def load_detector(arguments: jsonargparse.Namespace) -> "Detector":
     from istd.inference.detector import Detector
 
-    return Detector.load(arguments.model, arguments.device, arguments.threshold, arguments.polarity)
+    return Detector.load(arguments.model, arguments.device, arguments.threshold, arguments.polarity, arguments.plugin)
 
 
 def print_result(result: Any, as_json: bool, text: str | Table) -> None:

@@ -57,9 +57,10 @@ class Detector:
         device: str = "auto",
         threshold: float | None = None,
         polarity: Polarity | None = None,
+        plugin: str | None = None,
     ) -> "Detector":
         """The detector in a model file; by default, the shipped one. The other options override the file's."""
-        model = load_model(path)
+        model = load_model(path, plugin)
         card = model.card
         if threshold is not None:
             if not 0 < threshold < 1:

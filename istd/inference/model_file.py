@@ -49,13 +49,18 @@ def save_model(model: Model, location: storage.Location) -> None:
     write_tensors(storage.locate(location), tensors, {"kind": "model", "format": FORMAT} | asdict(model.card))
 
 
-def load_model(location: storage.Location | None = None) -> Model:
-    """The model in a file; by default, the shipped detector."""
+def load_model(location: storage.Location | None = None, plugin: str | None = None) -> Model:
+    """The model in a file; by default, the shipped detector.
+
+    A file may name a network from outside istd, whose code is imported only if `plugin` names it too.
+    """
     path = storage.locate(location or SHIPPED)
     tensors, stored = read_tensors(path, "model", FORMAT)
     try:
         card = ModelCard(**stored | {"preprocessing": Preprocessing(**stored["preprocessing"])})
         trained_frames = frozenset(tensors.pop(TRAINED_FRAMES).tolist())
+        if registry.is_plugin(card.network) and card.network != plugin:
+            raise InputError(f"it would import {card.network}; if you trust that code, give --plugin {card.network}")
         network = registry.create(card.network, card.options)
         network.load_state_dict(tensors)
     except (KeyError, TypeError, RuntimeError, InputError) as error:

@@ -43,7 +43,7 @@ def initial_model(config: TrainConfig, ranks: Ranks, mean: float = 0, std: float
         raise InputError(f"batch is {config.batch}, which {pieces} pieces (ranks × accumulate) cannot share")
     torch.manual_seed(config.seed)
     if config.init:
-        start = load_model(None if config.init == "shipped" else config.init)
+        start = load_model(None if config.init == "shipped" else config.init, plugin=config.model)
         # The shards are already aligned, whatever sensor the first model was set up for.
         preprocessing = replace(start.card.preprocessing, polarity=config.polarity, gamma=1.0)
         model = replace(start, card=replace(start.card, preprocessing=preprocessing, threshold=0.5))

@@ -36,7 +36,12 @@ class Stepper:
         rows = torch.from_numpy(self.sampler.draw(step)).chunk(ranks.size)[ranks.rank]
         if ranks.device.type == "cuda":
             rows = rows.pin_memory().to(ranks.device, non_blocking=True)
-        return self._learn(rows, is_guided(step, self._engine.config.noise))
+        # Crops have one size, so a search for the fastest kernels pays. Validation frames have many.
+        searching, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
+            return self._learn(rows, is_guided(step, self._engine.config.noise))
+        finally:
+            torch.backends.cudnn.benchmark = searching
 
     def _learn_eagerly(self, rows: Tensor, guided: bool) -> Tensor:
         return self._engine.learn(map(self.cut, rows.chunk(self._engine.config.compute.accumulate)), guided)
@@ -55,7 +60,7 @@ class _Replayer:
         if self._eager_left[guided]:
             self._eager_left[guided] -= 1
             torch.cuda.synchronize()
-            with torch.cuda.stream(self._stream), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            with torch.cuda.stream(self._stream):
                 terms = self._learn(rows, guided)
             torch.cuda.synchronize()
             return terms

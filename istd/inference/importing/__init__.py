@@ -1,0 +1,1 @@
+"""Checkpoints of BasicIRSTD, SCTransNet and RealScene-ISTD as model files."""

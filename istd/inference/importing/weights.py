@@ -1,6 +1,7 @@
 """Turns the tensors of another code base's checkpoint into one of our networks."""
 
 import re
+from collections.abc import Collection
 
 import torch
 from torch import Tensor, nn
@@ -8,17 +9,20 @@ from torch import Tensor, nn
 from istd.errors import InputError
 from istd.inference.importing.layouts import LAYOUTS
 from istd.models.base import Network
-from istd.models.registry import create
+from istd.models.plugin import ProbabilityNetwork
 
+WRAPPERS = ("module.", "model.", "_orig_mod.")
+"""From DataParallel, the training scripts' own wrapper, and torch.compile."""
 BOOKKEEPING = r"(.*\.)?(num_batches_tracked|total_ops|total_params)"
 """Counters that BatchNorm and the profiler thop leave in a state dict."""
 
 
-def translate(name: str, tensors: dict[str, Tensor]) -> Network:
-    """The network `name` with these weights. Each of its tensors must be there, and nothing unknown."""
+def translate(network: Network, name: str, tensors: dict[str, Tensor]) -> Network:
+    """Give our network `name` their weights. Each of its tensors must be there, and nothing unknown."""
+    remaining = _unwrap(tensors)
+    if (found := _recognise(remaining)) not in (name, None):
+        raise InputError(f"its layers are those of {found}, so give --model {found}")
     layout = LAYOUTS[name]
-    network = create(name)
-    remaining = {key: tensor for key, tensor in tensors.items() if not re.fullmatch(BOOKKEEPING, key)}
     state = network.state_dict()
     pairs = {ours: theirs for ours, *theirs in layout.pairs()}
     for key, tensor in state.items():
@@ -34,13 +38,35 @@ def translate(name: str, tensors: dict[str, Tensor]) -> Network:
     if layout.swapped:
         weight = state[f"{layout.swapped}.weight"]
         weight.copy_(weight.flip(1))
-    unknown = [key for key in remaining if not (layout.idle and re.fullmatch(layout.idle, key))]
-    if unknown:
-        raise InputError(f"{name} has no place for {len(unknown)} of its tensors, such as {unknown[0]}")
-    return network.eval()
+    _refuse_unknown([key for key in remaining if not (layout.idle and re.fullmatch(layout.idle, key))])
+    return network
 
 
-def recognise(tensors: dict[str, Tensor]) -> str | None:
+def fill_plugin(network: Network, tensors: dict[str, Tensor]) -> Network:
+    """Give the user's own network its weights, which need no new names."""
+    state = (network.inner if isinstance(network, ProbabilityNetwork) else network).state_dict()
+    remaining = _unwrap(tensors, state)
+    for key, tensor in state.items():
+        if not re.fullmatch(BOOKKEEPING, key):
+            tensor.copy_(_take(remaining, [key], torch.atleast_1d(tensor).shape).view_as(tensor))
+    _refuse_unknown(list(remaining))
+    return network
+
+
+def _unwrap(tensors: dict[str, Tensor], own_keys: Collection[str] = ()) -> dict[str, Tensor]:
+    """The weights without counters, and without the prefixes that wrappers around the network gave them."""
+    tensors = {key: tensor for key, tensor in tensors.items() if not re.fullmatch(BOOKKEEPING, key)}
+    while tensors and all(key.startswith(WRAPPERS) and key not in own_keys for key in tensors):
+        tensors = {key.partition(".")[2]: tensor for key, tensor in tensors.items()}
+    return tensors
+
+
+def _refuse_unknown(keys: list[str]) -> None:
+    if keys:
+        raise InputError(f"the network has no place for {len(keys)} of its tensors, such as {keys[0]}")
+
+
+def _recognise(tensors: dict[str, Tensor]) -> str | None:
     """The network all of whose layers are named in the checkpoint, if there is one."""
     layers = {key.rpartition(".")[0] for key in tensors}
     for name, layout in LAYOUTS.items():
