@@ -71,7 +71,7 @@ class Cutter:
         field, lines = noise[:, :1], noise[:, 1:]
         stripes = torch.where(lines[..., -1:, -1:] > -0.7, lines[..., :1, :], lines[..., :1])  # mostly columns
         images = images + draw.noise * field + draw.stripes * stripes
-        return (images.clamp(0, 1) * draw.levels).round() / draw.levels
+        return ((images * draw.levels).round() / draw.levels).clamp(0, 1)
 
     def _noise(self, start: Tensor) -> Tensor:
         steps = torch.arange(2 * self.side * self.side, device=start.device).view(2, self.side, self.side)

@@ -1,0 +1,70 @@
+import copy
+
+import pytest
+import torch
+
+from istd.config import Noise, Optimizer, TrainConfig
+from istd.inference.preprocessing import Preprocessing
+from istd.models import registry
+from istd.training.losses import balanced
+from istd.training.objective import Objective
+from istd.training.optimizers import orthogonalise, rate_factor
+
+
+@pytest.fixture
+def network():
+    torch.manual_seed(0)
+    return registry.create("compact", {"widths": [8, 8, 8, 8]})
+
+
+@pytest.fixture
+def batch():
+    generator = torch.Generator().manual_seed(0)
+    images = torch.rand(4, 1, 32, 32, generator=generator)
+    return images, (images > 0.99).float(), torch.randn(4, 2, 32, 32, generator=generator)
+
+
+def terms(network, batch, guided=True, **noise):
+    return Objective(network, Preprocessing(0.5, 0.2), TrainConfig(noise=Noise(**noise))).train()(*batch, guided)
+
+
+def test_the_noise_loss_is_the_papers(network, batch):
+    images, _, noise = batch
+    loss, segmentation, agreement, _ = terms(network, batch, alpha=0.6, weight=2)
+    frames = (images - 0.5) / 0.2
+    pairs = zip(network.encode(frames), network.encode(frames + 0.6 * noise[:, :1]), strict=True)
+    torch.testing.assert_close(agreement, sum((a - b).square().mean() for a, b in pairs) / 4)
+    torch.testing.assert_close(loss, segmentation + 2 * agreement)
+
+
+@pytest.mark.parametrize("kind", ["additive", "mixed"])
+@pytest.mark.parametrize("attach", ["features", "output"])
+def test_the_noisy_pass_teaches_but_leaves_running_statistics_alone(network, batch, kind, attach):
+    plain = copy.deepcopy(network)
+    terms(network, batch, kind=kind, attach=attach)[2].backward()
+    terms(plain, batch, guided=False)
+    assert next(network.parameters()).grad.abs().sum() > 0
+    assert all(map(torch.equal, network.buffers(), plain.buffers()))
+
+
+def test_our_loss_prefers_a_found_target_to_an_empty_prediction_among_empty_crops():
+    masks = torch.zeros(10, 1, 32, 32)
+    masks[0, 0, 4:6, 4:6] = 1
+    found, nothing = 24 * masks - 12, torch.full_like(masks, -12)
+    assert balanced([found], masks) < 0.001 < 0.1 < balanced([nothing], masks)
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 3, 3), (64, 8, 1, 1)])
+def test_muon_keeps_the_directions_of_an_update_and_evens_their_sizes(shape):
+    update = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(update.flatten(1), full_matrices=False)
+    sizes = left.T @ orthogonalise(update).flatten(1) @ right.T
+    torch.testing.assert_close(sizes, sizes.diag().diag(), atol=1e-3, rtol=0)
+    assert 0.6 < sizes.diag().min() < sizes.diag().max() < 1.3
+
+
+def test_the_rate_warms_up_then_falls_to_its_floor():
+    rates = [rate_factor(step, 1000, Optimizer(warmup=0.01, floor=0.01)) for step in range(1000)]
+    assert rates[:10] == pytest.approx([n / 10 for n in range(1, 11)])
+    assert rates[10:] == sorted(rates[10:], reverse=True)
+    assert rates[-1] == pytest.approx(0.01, abs=1e-4)

@@ -1,0 +1,16 @@
+from istd import storage, tracking
+from istd.data.images import read_frame
+
+
+def test_the_demo_simulates_trains_scores_and_draws(istd, tmp_path):
+    small = ["--steps", 200, "--batch", 8, "--model_options", '{"widths": [8, 16, 16]}', "--fusion.candidates", 4]
+    code, scores, errors = istd("demo", "--out", tmp_path, *small, "--json")
+    assert code == 0, errors
+    assert list(scores) == ["sim-cloud", "sim-ground", "sim-raw16"]
+    assert all(own["pd"] > 0.7 and own["iou"] > 0.3 for own in scores.values())
+    assert read_frame(storage.locate(tmp_path / "detections.png")).std() > 10
+
+    client, _ = tracking.open_experiment()
+    run = client.get_run(storage.read_json(storage.locate(tmp_path / "run" / tracking.RUN_RECORD))["run_id"])
+    assert run.data.metrics["test/iou/sim-cloud"] == scores["sim-cloud"]["iou"]
+    assert "detections.png" in [artifact.path for artifact in client.list_artifacts(run.info.run_id)]
