@@ -12,6 +12,8 @@ import cv2
 import numba
 import numpy as np
 
+from istd.imaging.blobs import find_blobs
+
 C1, C2 = 0.01**2, 0.03**2  # SSIM's stabilisers for a data range of 1
 TILE_SIDES = (64, 128, 256, 512)
 BLOCKED_VARIANCE = 1e30  # scores a position 0
@@ -45,35 +47,39 @@ def ssim_maps(
     """For each patch, all of one size, its SSIM at every top-left corner. Positions on `occupied` score 0."""
     side = len(patches[0])
     count = side * side
-    # float64, because a variance is the small difference of two large sums.
-    precise = background.astype(np.float64)
-    mean = _window_sums(precise, side) / count
-    variance = (_window_sums(precise * precise, side) - count * mean * mean) / (count - 1)
+    mean, variance = _window_moments(background, side)
     if occupied is not None:
-        grown = cv2.dilate(occupied.astype(np.uint8), np.ones((2 * CLEARANCE + 1,) * 2, np.uint8))
-        variance[_window_sums(grown.astype(np.float32), side) > 0.5] = BLOCKED_VARIANCE
-    mean, variance = mean.astype(np.float32), variance.astype(np.float32)
+        for left, top, width, height in find_blobs(occupied).boxes:
+            rows, columns = (
+                slice(max(start - CLEARANCE - side + 1, 0), start + length + CLEARANCE)
+                for start, length in ((top, height), (left, width))
+            )
+            variance[rows, columns] = BLOCKED_VARIANCE
 
     tile = min((t for t in TILE_SIDES if t > side), key=lambda t: t * t * (len(_corners(mean.shape, t, side)) + 1))
     corners = _corners(mean.shape, tile, side)
     spectra = [_spectrum([background[top : top + tile, left : left + tile]], tile) for top, left in corners]
 
-    covariances = np.empty((tile, tile, 2), np.float32)
+    cross, covariances = np.empty((2, tile, tile, 2), np.float32)
     for start in range(0, len(patches), 2):
         pair = patches[start : start + 2]
-        kernel = _spectrum(pair, tile) * np.float32(1 / (tile * tile * (count - 1)))
+        kernel = _spectrum(pair, tile).conj() * np.float32(1 / (tile * tile * (count - 1)))
         moments = np.array([(patch.mean(), patch.var(ddof=1)) for patch in (pair[0], pair[-1])], np.float32)
         scores = np.empty((2, *mean.shape), np.float32)
         for (top, left), spectrum in zip(corners, spectra, strict=True):
-            cv2.mulSpectrums(spectrum, kernel, 0, covariances, conjB=True)
-            cv2.dft(covariances, covariances, cv2.DFT_INVERSE)
+            np.multiply(spectrum, kernel, out=cross.view(np.complex64))
+            cv2.dft(cross, covariances, cv2.DFT_INVERSE)
             _score_tile(covariances.reshape(tile, -1), mean, variance, moments, top, left, tile - side + 1, scores)
         yield from scores[: len(pair)]
 
 
-def _window_sums(values: np.ndarray, side: int) -> np.ndarray:
-    sums = cv2.boxFilter(values, -1, (side, side), anchor=(0, 0), normalize=False)
-    return sums[: values.shape[0] - side + 1, : values.shape[1] - side + 1]
+def _window_moments(image: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and sample variance of each window. In float64: a variance is a small difference of large sums."""
+    valid = np.s_[: image.shape[0] - side + 1, : image.shape[1] - side + 1]
+    mean = cv2.boxFilter(image, cv2.CV_64F, (side, side), anchor=(0, 0))[valid]
+    variance = cv2.sqrBoxFilter(image, cv2.CV_64F, (side, side), anchor=(0, 0))[valid]
+    variance -= mean * mean
+    return mean.astype(np.float32), variance.astype(np.float32) * np.float32(side**2 / (side**2 - 1))
 
 
 def _corners(positions: tuple[int, ...], tile: int, side: int) -> list[tuple[int, ...]]:
@@ -84,8 +90,8 @@ def _spectrum(parts: Sequence[np.ndarray], tile: int) -> np.ndarray:
     """The transform of one or two arrays as real and imaginary parts. Centring them keeps float32 exact."""
     packed = np.zeros((tile, tile, 2), np.float32)
     for channel, part in enumerate(parts):
-        packed[: part.shape[0], : part.shape[1], channel] = part - part.mean(dtype=np.float64)
-    return cv2.dft(packed)
+        packed[: part.shape[0], : part.shape[1], channel] = part - np.float32(cv2.mean(part)[0])
+    return cv2.dft(packed).view(np.complex64)
 
 
 @numba.njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
