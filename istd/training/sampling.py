@@ -8,7 +8,7 @@ from torch import Tensor
 from istd.config import TrainConfig
 from istd.training.pool import ANYWHERE, DECOY, FUSED, TARGET, Pool
 
-EDGE = 2  # a site stays this far inside its crop
+EDGE = 0.2  # targets are kept off this outer share of a crop, or bright things at a frame's border would look like them
 NOISE_BANK = 1 << 22
 
 
@@ -80,7 +80,8 @@ class Sampler:
             "y_per_row": cos,
         }
 
-        across, down = rng.uniform(EDGE - half, half - EDGE, (2, batch))  # where the site falls in the crop
+        spread = half * np.where(np.isin(sites["kind"], (TARGET, FUSED)), 1 - EDGE, 1)
+        across, down = spread * rng.uniform(-1, 1, (2, batch))  # where the site falls in the crop
         for axis, length in (("x", sites["width"]), ("y", sites["height"])):
             site = np.where(sites["kind"] == ANYWHERE, rng.random(batch) * length, sites[axis])
             centre = site - across * columns[f"{axis}_per_column"] - down * columns[f"{axis}_per_row"]
