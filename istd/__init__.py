@@ -1,3 +1,51 @@
-"""Infrared small target detection that survives a change of sensor."""
+"""Infrared small target detection that survives a change of sensor.
+
+detector = istd.Detector.load()
+for frame in istd.read_frames("clip.mp4"):
+    print(detector(frame).targets)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "Confirmer",
+    "Detection",
+    "Detector",
+    "InputError",
+    "IstdError",
+    "Target",
+    "align",
+    "find_gamma",
+    "fuse",
+    "read_frames",
+    "score",
+]
+
+_HOMES = {
+    "istd.api": ("align", "find_gamma", "fuse", "score"),
+    "istd.data.sources": ("read_frames",),
+    "istd.errors": ("InputError", "IstdError"),
+    "istd.inference.detector": ("Detection", "Detector", "Target"),
+    "istd.inference.temporal": ("Confirmer",),
+}
+
+if TYPE_CHECKING:
+    from istd.api import align, find_gamma, fuse, score
+    from istd.data.sources import read_frames
+    from istd.errors import InputError, IstdError
+    from istd.inference.detector import Detection, Detector, Target
+    from istd.inference.temporal import Confirmer
+else:
+
+    def __getattr__(name: str) -> object:
+        """Names are imported when they are first used, since torch takes seconds to load."""
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module 'istd' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

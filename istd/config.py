@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, Self
 
-from istd.errors import InputError
+from istd.errors import InputError, refuse_secrets
 
 Polarity = Literal["bright", "dark"]
 
@@ -19,6 +19,8 @@ class Options:
     def __post_init__(self) -> None:
         for option in fields(self):
             value = getattr(self, option.name)
+            if isinstance(value, str | dict):
+                refuse_secrets(str(value))
             if "range" in option.metadata and isinstance(value, int | float):
                 low, high = option.metadata["range"]
                 if not (low <= value <= high and math.isfinite(value)):
@@ -237,9 +239,42 @@ class TrainConfig(DataConfig):
     optimizer: Optimizer = field(default_factory=Optimizer)
     compute: Compute = field(default_factory=Compute)
 
+    def total_steps(self, frames: int) -> int:
+        """The length of a run on this many original training frames."""
+        return self.steps if self.epochs is None else max(math.ceil(self.epochs * frames / self.batch), 1)
+
     def recipe(self) -> dict[str, Any]:
         """The options that make a run what it is."""
         return {key: value for key, value in asdict(self).items() if key != "compute"}
+
+
+FINE_TUNING = TrainConfig(
+    steps=300,
+    batch=8,
+    freeze_batch_norm=True,
+    validations=1,
+    keep="last",
+    optimizer=Optimizer(lr=0.0005, muon_lr=0.002, weight_decay=0, warmup=0.1),
+)
+"""The defaults of a run that starts from a trained model. Those above would wipe out what it knows."""
+
+
+@dataclass(frozen=True)
+class AdaptConfig(Options):
+    """From a new sensor's frames without targets to a model file."""
+
+    false_alarms: float = within(0.05, 0)
+    """False alarms a frame that the threshold allows."""
+    frames: int = within(400, 3)
+    """Frames to use, evenly spaced. Half tune the network, a quarter set the threshold, a quarter are held out."""
+    steps: int = within(FINE_TUNING.steps, 1)
+    """Optimizer steps."""
+    seed: int = within(0, 0)
+    """Seed of the cut, the planted targets and the batches."""
+    data_polarity: Polarity = "bright"
+    """The polarity of the labelled data sets."""
+    layout: Layout = field(default_factory=Layout)
+    optimizer: Optimizer = FINE_TUNING.optimizer
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

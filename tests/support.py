@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 
+import av
 import numpy as np
 import torch
 
@@ -48,3 +49,16 @@ def write_dataset(root, names, images="images", masks="masks", ending="", **opti
         save(root / images / f"{name}.png", frame)
         save(root / masks / f"{name}{ending}.png", mask)
     return root
+
+
+def write_video(path, frames, codec="ffv1"):
+    """Lossless by default, at the frames' own depth."""
+    grey = "gray16le" if frames[0].dtype == np.uint16 else "gray"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 30)
+        stream.height, stream.width = frames[0].shape
+        stream.pix_fmt = {"ffv1": grey, "mjpeg": "yuvj420p"}.get(codec, "yuv420p")
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format=grey)))
+        container.mux(stream.encode())
+    return path

@@ -12,10 +12,17 @@ from istd.errors import InputError, IstdError
 
 COMMANDS = {
     "demo": "Run the whole pipeline, on simulated sensors or on your data sets",
+    "inspect": "Check data sets or a new sensor's frames, and describe them",
     "generate": "Align data sets, fuse targets into new backgrounds and write shards",
     "train": "Train a detector on shards or data sets",
     "evaluate": "Score a model or a folder of predictions",
-    "predict": "Find targets in frames",
+    "predict": "Find targets in frames, stacks and video",
+    "adapt": "Tune a detector to a new sensor, from its frames without targets",
+    "export": "Write a model as ONNX, with its preprocessing inside",
+    "sweep": "Search for the best noise level and K, or any other options, with Ray Tune",
+    "ablate": "Run the paper's experiments on your data, over several seeds",
+    "report": "Make a page of tables and plots from the studies in MLflow",
+    "ui": "Show the recorded runs in MLflow's UI",
     "import": "Turn a checkpoint of BasicIRSTD or SCTransNet into a model file",
 }
 

@@ -1,9 +1,12 @@
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Literal
 
+from jsonargparse import Namespace
+from jsonargparse.typing import NonNegativeFloat
+
 from istd.cli.common import Parser, add_detector_options, load_detector, print_result, scores_table
-from istd.config import Layout, Split
+from istd.config import Layout
+from istd.console import log
 from istd.errors import InputError
 
 
@@ -14,29 +17,49 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--predictions", help="A folder of masks or probability maps, in place of a model.")
     parser.add_argument("--split", type=Literal["test", "val", "train", "all"], default="test", help="Frames to score.")
     parser.add_argument("--curves", help="Write Pd-Fa, ROC and precision-recall points to this JSON file.")
+    parser.add_argument(
+        "--false_alarms",
+        type=NonNegativeFloat | None,
+        help="Score at the threshold that keeps validation frames to this many false alarms a frame.",
+    )
+    parser.add_argument("--save", help="Write the model, with the threshold and polarity used, to this file.")
     parser.add_class_arguments(Layout, "layout")
     arguments = parser.parse_args(argv)
-    if arguments.model and arguments.predictions:
-        raise InputError("give --model or --predictions, not both")
+    _check(arguments)
 
     from istd import storage
     from istd.data.datasets import open_datasets
-    from istd.evaluation import scoring
-    from istd.evaluation.curves import Curves
+    from istd.workflows.evaluate import Evaluation
 
     datasets = open_datasets(arguments.data, Layout(**arguments.layout.as_dict()))
-    if arguments.predictions:
-        samples = scoring.select(datasets, arguments.split, Split())
-        scored = scoring.read_predictions(storage.locate(arguments.predictions), samples)
-        threshold = arguments.threshold or 0.5
+    detector = None if arguments.predictions else load_detector(arguments)
+    evaluation = Evaluation(datasets, detector or storage.locate(arguments.predictions))
+    budgeted = arguments.false_alarms is not None
+    if budgeted:
+        threshold = evaluation.find_threshold(arguments.false_alarms)
     else:
-        detector = load_detector(arguments)
-        # The cut that the model was trained with, or its held-out frames would not be the ones scored.
-        cut = detector.model.card.training.get("config", {}).get("split", asdict(Split()))
-        scored = scoring.run_detector(detector, scoring.select(datasets, arguments.split, Split(**cut)))
-        threshold = detector.threshold
-    curves: dict[str, Curves] = {}
-    scores = scoring.scores_of(scoring.tally(scoring.traced(scored, curves) if arguments.curves else scored, threshold))
-    if arguments.curves:
-        storage.write_json(storage.locate(arguments.curves), {name: own.points() for name, own in curves.items()})
-    print_result(scores, arguments.json, scores_table(scores))
+        threshold = detector.threshold if detector else arguments.threshold or 0.5
+    scores = evaluation.score(arguments.split, threshold, arguments.curves, rates=budgeted)
+    if detector and arguments.save:
+        from istd.inference.model_file import save_model
+
+        save_model(detector.model.with_threshold(threshold), arguments.save)
+        log.info("Wrote %s", arguments.save)
+    shown = scores_table(scores)
+    if budgeted:
+        rates = ", ".join(f"{name} {own['false_per_frame']:.3f}" for name, own in scores.items())
+        shown.caption = f"At threshold {threshold:g}. False alarms a frame: {rates}"
+    print_result(scores, arguments.json, shown)
+
+
+def _check(arguments: Namespace) -> None:
+    from istd import storage
+
+    for first, second in (("model", "predictions"), ("save", "predictions"), ("threshold", "false_alarms")):
+        if arguments[first] is not None and arguments[second] is not None:
+            raise InputError(f"give --{first} or --{second}, not both")
+    if arguments.curves and not arguments.curves.lower().endswith(".json"):
+        raise InputError(f"{arguments.curves}: the name must end in .json")
+    path = arguments.save and storage.locate(arguments.save)
+    if path and storage.exists(path) and not (arguments.model and path == storage.locate(arguments.model)):
+        raise InputError(f"{path}: exists; name a new file, or the model's own")

@@ -1,16 +1,41 @@
 from collections.abc import Sequence
 
+from jsonargparse.typing import PositiveFloat, PositiveInt
+
 from istd.cli.common import Parser, add_detector_options, load_detector, print_result
+
+SWITCHES = {
+    "overlays": "Draw the targets on each image, and into an MP4 for each video or stack.",
+    "probabilities": "Write probability maps as 8-bit PNG.",
+    "coco": "Write coco.json.",
+    "no_masks": "Write no masks, which for long video are many files.",
+    "hot_pixels": "In a sequence, mend pixels that stay stuck.",
+}
 
 
 def run(argv: Sequence[str]) -> None:
     parser = Parser("predict")
-    parser.add_argument("inputs", nargs="+", help="Image files or folders.")
+    parser.add_argument("inputs", nargs="+", help="Images, TIFF stacks, videos, or folders of them.")
     parser.add_argument("--out", required=True, help="Folder for masks/ and detections.csv.")
     add_detector_options(parser)
+    for name, purpose in SWITCHES.items():
+        parser.add_argument(f"--{name}", action="store_true", help=purpose)
+    parser.add_argument(
+        "--confirm",
+        type=PositiveInt,
+        nargs=2,
+        metavar=("M", "N"),
+        default=[1, 1],
+        help="In a sequence, report a target once it has been found in M of the last N frames.",
+    )
+    parser.add_argument(
+        "--radius", type=PositiveFloat, default=12.0, help="For --confirm: pixels that a target may stray in a frame."
+    )
     arguments = parser.parse_args(argv)
 
-    from istd.inference.predict import predict
+    from istd.inference.predict import Filters, Outputs, predict
 
-    found = predict(load_detector(arguments), arguments.inputs, arguments.out)
+    outputs = Outputs(not arguments.no_masks, arguments.probabilities, arguments.overlays, arguments.coco)
+    filters = Filters(tuple(arguments.confirm), arguments.radius, arguments.hot_pixels)
+    found = predict(load_detector(arguments), arguments.inputs, arguments.out, outputs, filters)
     print_result(found, arguments.json, f"{found['targets']} targets in {found['frames']} frames; see {arguments.out}")

@@ -47,8 +47,16 @@ class Dataset:
 
 def open_datasets(folders: Sequence[storage.Location], layout: Layout) -> list[Dataset]:
     """Each folder is a data set, or holds data sets."""
-    roots = list(dict.fromkeys(root for folder in folders for root in _roots(storage.locate(folder), layout)))
+    roots = dataset_roots(folders, layout)
     return [_open(root, name, layout) for root, name in zip(roots, distinct_names(roots), strict=True)]
+
+
+def dataset_roots(folders: Sequence[storage.Location], layout: Layout) -> list[UPath]:
+    return list(dict.fromkeys(root for folder in folders for root in _roots(storage.locate(folder), layout)))
+
+
+def holds_datasets(folder: UPath, layout: Layout) -> bool:
+    return folder.is_dir() and any(_folders(root, layout) for root in (folder, *folder.iterdir()))
 
 
 def distinct_names(paths: Sequence[UPath]) -> list[str]:

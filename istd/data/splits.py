@@ -1,6 +1,7 @@
 """Training, validation and test frames. Cuts are seeded and keep near-duplicates on one side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -33,7 +34,9 @@ def split_dataset(dataset: Dataset, facts: dict[str, Facts], options: Split) -> 
     if dataset.lists.keys() & {"train", "test"}:
         train, test = listed_splits(dataset).values()
     else:
-        train, test = _cut(dataset.samples, facts, options.test_share, (options.seed, 0))
+        unlisted = [sample for sample in dataset.samples if sample.name not in dataset.lists.get("val", ())]
+        test = _cut(unlisted, facts, options.test_share, (options.seed, 0))[1]
+        train = sorted(set(dataset.samples) - set(test), key=lambda sample: sample.name)
     if (listed := dataset.lists.get("val")) and options.val_share:
         train, val = [s for s in train if s.name not in listed], [s for s in train if s.name in listed]
     else:
@@ -43,13 +46,19 @@ def split_dataset(dataset: Dataset, facts: dict[str, Facts], options: Split) -> 
 
 def near_duplicates(samples: Sequence[Sample], facts: dict[str, Facts]) -> list[list[Sample]]:
     """The samples in groups. Two frames that look alike are in one group."""
-    groups = DisjointSet(range(len(samples)))
-    for first, second in _alike([facts[sample.key].thumbnail for sample in samples]):
+    groups = alike_groups([facts[sample.key].thumbnail for sample in samples])
+    return [[samples[index] for index in group] for group in groups]
+
+
+def alike_groups(thumbnails: Sequence[bytes], joined: Iterable[tuple[int, int]] = ()) -> list[list[int]]:
+    """Indices in groups. Two frames that look alike, or are `joined`, are in one group."""
+    groups = DisjointSet(range(len(thumbnails)))
+    for first, second in chain(alike_pairs(thumbnails), joined):
         groups.merge(first, second)
-    return [[samples[index] for index in group] for group in sorted(map(sorted, groups.subsets()))]
+    return sorted(map(sorted, groups.subsets()))
 
 
-def _alike(thumbnails: Sequence[bytes]) -> Iterator[tuple[int, int]]:
+def alike_pairs(thumbnails: Sequence[bytes]) -> Iterator[tuple[int, int]]:
     def directions(start: int) -> np.ndarray:
         block = np.array([np.frombuffer(t, np.int8) for t in thumbnails[start : start + BLOCK]], np.float32)
         return block / np.linalg.norm(block, axis=1, keepdims=True).clip(1)

@@ -30,6 +30,13 @@ class Facts:
 
 def survey(datasets: Sequence[Dataset], workers: Workers = in_process) -> dict[str, Facts]:
     """The facts of each sample by key. One error names every file that is missing or bad."""
+    facts, problems = check_files(datasets, workers)
+    refuse_all(problems)
+    return facts
+
+
+def check_files(datasets: Sequence[Dataset], workers: Workers = in_process) -> tuple[dict[str, Facts], list[str]]:
+    """The facts of the sound samples, and what is wrong with the others."""
     jobs = chunks([sample for dataset in datasets for sample in dataset.samples], CHUNK)
     problems = [problem for dataset in datasets for problem in dataset.problems]
     facts: dict[str, Facts] = {}
@@ -38,8 +45,7 @@ def survey(datasets: Sequence[Dataset], workers: Workers = in_process) -> dict[s
         problems += bad
         for path in resized:
             log.warning("%s: is not the size of its frame; resized", path)
-    refuse_all(problems)
-    return facts
+    return facts, problems
 
 
 def fingerprint(samples: Iterable[Sample], facts: dict[str, Facts]) -> str:
@@ -51,19 +57,25 @@ def fingerprint(samples: Iterable[Sample], facts: dict[str, Facts]) -> str:
 def _survey_chunk(samples: Sequence[Sample], _: None) -> tuple[dict[str, Facts], list[str], list[str]]:
     facts, problems, resized = {}, [], []
     for sample in samples:
+        frame = None
         try:
             frame = read_frame(UPath(sample.image))
-            mask, was_resized = read_mask(UPath(sample.mask), frame.shape)
+        except InputError as error:
+            problems.append(str(error))
+        try:
+            mask, was_resized = read_mask(UPath(sample.mask), None if frame is None else frame.shape)
         except InputError as error:
             problems.append(str(error))
             continue
+        if frame is None:
+            continue
         if was_resized:
             resized.append(sample.mask)
-        facts[sample.key] = Facts(digest(frame), digest(mask), bool(mask.any()), _thumbnail(frame))
+        facts[sample.key] = Facts(digest(frame), digest(mask), bool(mask.any()), thumbnail(frame))
     return facts, problems, resized
 
 
-def _thumbnail(frame: np.ndarray) -> bytes:
+def thumbnail(frame: np.ndarray) -> bytes:
     small = cv2.resize(to_unit(frame), (THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA)
     small -= small.mean()
     return np.rint(small * (127 / max(np.abs(small).max(), 1e-4))).astype(np.int8).tobytes()

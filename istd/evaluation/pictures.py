@@ -12,6 +12,8 @@ from istd.evaluation.scoring import Scored
 from istd.imaging.blobs import find_blobs
 from istd.imaging.range import quantise, to_unit
 
+Colour = tuple[int, int, int]
+
 HIT, MISS, FALSE_ALARM = (80, 220, 80), (255, 160, 40), (60, 60, 255)  # BGR
 LEGEND = (("hit", HIT), ("miss", MISS), ("false alarm", FALSE_ALARM))
 CELL, INSET, ZOOMED = 320, 96, 24
@@ -24,38 +26,56 @@ def examples(scored: Iterable[Scored], count: int = 8) -> list[Scored]:
 
 def draw_detections(items: Sequence[Scored], threshold: float, columns: int = 4) -> bytes:
     """A PNG of frames in a grid. Each has a zoomed inset of its worst spot, with the predicted outline."""
-    cells = [_cell(item, threshold) for item in items]
+    return draw_grid([_judged_cell(item, threshold) for item in items], columns, LEGEND)
+
+
+def draw_grid(cells: Sequence[np.ndarray], columns: int, legend: Sequence[tuple[str, Colour]] = ()) -> bytes:
     columns = min(columns, len(cells))
-    cells += [np.zeros_like(cells[0])] * (-len(cells) % columns)
-    legend = np.zeros((24, CELL * columns, 3), np.uint8)
-    for index, (label, colour) in enumerate(LEGEND):
-        cv2.putText(legend, label, (8 + 60 * index, 17), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour)
-    return encode(np.vstack([*(np.hstack(cells[i : i + columns]) for i in range(0, len(cells), columns)), legend]))
+    cells = [*cells, *[np.zeros_like(cells[0])] * (-len(cells) % columns)]
+    key = np.zeros((24 if legend else 0, CELL * columns, 3), np.uint8)
+    for index, (label, colour) in enumerate(legend):
+        cv2.putText(key, label, (8 + 60 * index, 17), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour)
+    return encode(np.vstack([*(np.hstack(cells[i : i + columns]) for i in range(0, len(cells), columns)), key]))
 
 
-def _cell(item: Scored, threshold: float) -> np.ndarray:
-    grey = quantise(to_unit(item.frame), deep=False)
-    scale = (CELL - 2) / max(grey.shape)
-    shrunk = cv2.resize(grey, tuple(max(round(side * scale), 1) for side in grey.shape[::-1]))
-    cell = np.zeros((CELL, CELL, 3), np.uint8)
-    cell[: shrunk.shape[0], : shrunk.shape[1]] = shrunk[..., None]
+def draw_marked(frame: np.ndarray, caption: str, mask: np.ndarray | None = None, colour: Colour = HIT) -> np.ndarray:
+    """A cell for `draw_grid`, with the blobs of `mask` ringed."""
+    mask = np.zeros(frame.shape, bool) if mask is None else mask
+    return _cell(frame, caption, mask, [(centre, colour) for centre in find_blobs(mask).centres])
 
+
+def _judged_cell(item: Scored, threshold: float) -> np.ndarray:
     blobs, targets = find_blobs(item.probabilities, threshold), find_blobs(item.truth)
     hits, found = match(blobs, targets)
     marks = [(centre, MISS) for centre in np.delete(targets.centres, found, axis=0)]
     marks += [(centre, FALSE_ALARM) for centre in np.delete(blobs.centres, hits, axis=0)]
     marks += [(centre, HIT) for centre in blobs.centres[hits]]
+    return _cell(item.frame, f"{item.dataset} {item.name}", item.probabilities > threshold, marks)
+
+
+def _cell(frame: np.ndarray, caption: str, mask: np.ndarray, marks: list[tuple[np.ndarray, Colour]]) -> np.ndarray:
+    grey = quantise(to_unit(frame), deep=False)
+    scale = (CELL - 2) / max(grey.shape)
+    shrunk = cv2.resize(grey, tuple(max(round(side * scale), 1) for side in grey.shape[::-1]))
+    cell = np.zeros((CELL, CELL, 3), np.uint8)
+    cell[: shrunk.shape[0], : shrunk.shape[1]] = shrunk[..., None]
     for centre, colour in marks:
         cv2.circle(cell, np.rint(centre * scale).astype(int).tolist(), 11, colour, 1, cv2.LINE_AA)
     if marks:
         (x, y), colour = marks[0]
         top = 0 if y * scale > CELL / 2 else CELL - INSET - 2  # away from what it shows
-        cell[top : top + INSET, -INSET - 2 : -2] = _inset(grey, item.probabilities > threshold, int(x), int(y), colour)
-    cv2.putText(cell, f"{item.dataset} {item.name}", (4, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.42, (0, 220, 255))
+        cell[top : top + INSET, -INSET - 2 : -2] = _inset(grey, mask, int(x), int(y), colour)
+    for offset, colour in ((1, (0, 0, 0)), (0, (0, 220, 255))):  # a shadow, so that it shows on white
+        cv2.putText(cell, printable(caption), (4 + offset, 14 + offset), cv2.FONT_HERSHEY_SIMPLEX, 0.42, colour)
     return cell
 
 
-def _inset(grey: np.ndarray, mask: np.ndarray, x: int, y: int, colour: tuple[int, int, int]) -> np.ndarray:
+def printable(name: str) -> str:
+    """A file's name need not be valid Unicode, which the drawing libraries insist on."""
+    return name.encode(errors="replace").decode()
+
+
+def _inset(grey: np.ndarray, mask: np.ndarray, x: int, y: int, colour: Colour) -> np.ndarray:
     def zoom(pixels: np.ndarray) -> np.ndarray:
         window = np.pad(pixels, ZOOMED // 2, mode="edge")[y : y + ZOOMED, x : x + ZOOMED]
         return cv2.resize(window, (INSET, INSET), interpolation=cv2.INTER_NEAREST)

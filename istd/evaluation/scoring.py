@@ -39,14 +39,10 @@ def select(datasets: Sequence[Dataset], split: SplitName, options: Split) -> lis
     for dataset in datasets:
         samples = dataset.samples if split == "all" else split_dataset(dataset, facts, options)[split]
         if not samples:
-            raise InputError(f"{dataset.name}: has no {split} frames; `--split all` scores every frame")
+            remedy = "list some in val.txt" if split == "val" else "`--split all` scores every frame"
+            raise InputError(f"{dataset.name}: has no {split} frames; {remedy}")
         if split != "all" and not dataset.lists:
-            log.info(
-                "%s has no split lists; scoring a seeded %s split of %d frames",
-                dataset.name,
-                split,
-                len(samples),
-            )
+            log.info("%s has no split lists; scoring a seeded %s split of %d frames", dataset.name, split, len(samples))
         chosen += samples
     return chosen
 
@@ -57,11 +53,11 @@ def _test_part(dataset: Dataset) -> Dataset:
 
 def run_detector(detector: "Detector", samples: Sequence[Sample]) -> Iterator[Scored]:
     seen = []
-    for sample in track(samples, "Predicting", len(samples)):
-        frame, truth = sample.read()
+    detected = detector.map(((sample, *sample.read()) for sample in samples), lambda item: item[1])
+    for (sample, frame, truth), detection in track(detected, "Predicting", len(samples)):
         if digest(frame) in detector.model.trained_frames:
             seen.append(sample.key)
-        yield Scored(sample.dataset, sample.name, frame, truth, detector.probabilities(frame))
+        yield Scored(sample.dataset, sample.name, frame, truth, detection.probabilities)
     if seen:
         names = ", ".join(seen[:5]) + (", …" if len(seen) > 5 else "")
         log.warning("the model was trained on %d of these %d frames: %s", len(seen), len(samples), names)
@@ -70,16 +66,34 @@ def run_detector(detector: "Detector", samples: Sequence[Sample]) -> Iterator[Sc
 def read_predictions(folder: UPath, samples: Sequence[Sample]) -> Iterator[Scored]:
     """Files named like the frames, in a subfolder for each data set when there are several."""
     paths = _prediction_paths(folder, samples)
-    # Whether 1 means "target" or a probability of 1/255 is decided for the folder, never for a file.
-    binary = all(read_frame(path).max() <= 1 for path in paths)
+    full_scales = _full_scales(samples, paths)
     for sample, path in zip(track(samples, "Scoring", len(samples)), paths, strict=True):
         frame, truth = sample.read()
         values = read_frame(path)
-        full_scale = 1 if binary else 65535 if values.dtype == np.uint16 else 255
         if values.shape != truth.shape:
             log.warning("%s: is not the size of its frame; resized", path)
-        probabilities = fit(values, truth.shape, path).astype(np.float32) / full_scale
+        probabilities = fit(values, truth.shape, path).astype(np.float32) / full_scales[sample.dataset]
         yield Scored(sample.dataset, sample.name, frame, truth, probabilities)
+
+
+def _full_scales(samples: Sequence[Sample], paths: Sequence[UPath]) -> dict[str, int]:
+    """Whether 1 means "target" or a probability of 1/255 is decided for a data set's folder, never for a file."""
+    scales: dict[str, int] = {}
+    problems = []
+    for sample, path in zip(samples, paths, strict=True):
+        try:
+            values = read_frame(path)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        low, high = values.min(), values.max()
+        deep = values.dtype == np.uint16
+        if low < 0 or (high > 255 and not deep):
+            problems.append(f"{path}: runs from {low:g} to {high:g}; save masks or probabilities, not logits")
+        scale = 1 if high <= 1 else 65535 if deep and high != 255 else 255
+        scales[sample.dataset] = max(scale, scales.get(sample.dataset, 1))
+    refuse_all(problems)
+    return scales
 
 
 def _prediction_paths(folder: UPath, samples: Sequence[Sample]) -> list[UPath]:

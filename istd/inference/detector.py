@@ -1,9 +1,12 @@
 """The detector: a frame in, a mask and targets out."""
 
 import copy
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import TypeVar
 
+import cv2
 import numpy as np
 import torch
 from torch import nn
@@ -17,8 +20,11 @@ from istd.imaging.blobs import find_blobs
 from istd.imaging.range import to_unit
 from istd.inference.model_file import Model, load_model
 from istd.inference.preprocessing import Segmenter
-from istd.inference.tiling import run_tiled
+from istd.inference.threads import map_in_order
+from istd.inference.tiling import LARGEST_TILE, run_tiled
 from istd.models.base import Network
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,25 @@ class Target:
 @dataclass(frozen=True)
 class Detection:
     mask: np.ndarray
+    """bool, of the frame's size."""
     probabilities: np.ndarray
+    """float32, of the frame's size."""
     targets: list[Target]
+
+    def pixels(self, target: Target) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of one target. Its box may hold parts of others."""
+        window = self.mask[target.top : target.top + target.height, target.left : target.left + target.width]
+        _, labels, stats, _ = cv2.connectedComponentsWithStats(window.astype(np.uint8), connectivity=8)
+        own = (stats[1:, 2:] == (target.width, target.height, target.area)).all(1).argmax() + 1
+        rows, columns = np.nonzero(labels == own)
+        return rows + target.top, columns + target.left
+
+    def only(self, targets: list[Target]) -> "Detection":
+        """The detection without its other targets."""
+        mask = np.zeros_like(self.mask)
+        for target in targets:
+            mask[self.pixels(target)] = True
+        return Detection(mask, self.probabilities, targets)
 
 
 class Detector:
@@ -81,13 +104,27 @@ class Detector:
         ]
         return Detection(probabilities > self.threshold, probabilities, targets)
 
-    def probabilities(self, frame: np.ndarray) -> np.ndarray:
+    def stream(self, frames: Iterable[np.ndarray]) -> Iterator[Detection]:
+        """The same as calling the detector on each frame, but on several at once. It reads a few frames ahead."""
+        # A camera's driver may fill the same buffer again.
+        return (detection for _, detection in self.map(map(np.array, frames), lambda frame: frame))
+
+    def map(
+        self, items: Iterable[Item], frame_of: Callable[[Item], np.ndarray]
+    ) -> Generator[tuple[Item, Detection], None, None]:
+        """Like `stream`, for frames that come with something else."""
+        return map_in_order(
+            lambda item: self(frame_of(item)), items, lambda item: frame_of(item).size / LARGEST_TILE**2
+        )
+
+    def probabilities(self, frame: np.ndarray, tiled: bool = True) -> np.ndarray:
         unit = to_unit(as_frame(np.asarray(frame), "frame"))
         network = self.segmenter.network
-        return run_tiled(self._segment, unit, network.multiple, network.reach)
+        return run_tiled(self.segment, unit, network.multiple, network.reach) if tiled else self.segment(unit)
 
     @torch.inference_mode()
-    def _segment(self, unit: np.ndarray) -> np.ndarray:
+    def segment(self, unit: np.ndarray) -> np.ndarray:
+        """The probabilities of intensities that are already in 0..1, in one piece."""
         return self.segmenter(torch.from_numpy(unit)[None, None].to(self.device))[0, 0].cpu().numpy()
 
 

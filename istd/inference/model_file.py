@@ -1,7 +1,8 @@
 """A model is one safetensors file: weights, architecture, preprocessing, threshold and provenance."""
 
+import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,16 @@ class Model:
     card: ModelCard
     trained_frames: frozenset[int] = frozenset()
     """Digests of the frames trained on, so that evaluation can warn of them."""
+
+    def with_threshold(self, threshold: float) -> "Model":
+        return replace(self, card=replace(self.card, threshold=float(threshold)))
+
+    def identity(self) -> dict[str, Any]:
+        """What decides its predictions."""
+        weights = hashlib.sha256()
+        for tensor in self.network.state_dict().values():
+            weights.update(tensor.cpu().double().numpy().tobytes())
+        return {"weights": weights.hexdigest()[:16], "threshold": self.card.threshold} | asdict(self.card.preprocessing)
 
 
 def save_model(model: Model, location: storage.Location) -> None:

@@ -1,0 +1,81 @@
+"""Alignment, fusion and the metrics on raw frames. `istd` exports these names."""
+
+from collections.abc import Iterable
+from itertools import zip_longest
+from typing import Literal
+
+import numpy as np
+
+from istd.config import Fusion
+from istd.data.images import as_frame
+from istd.errors import InputError
+from istd.evaluation.metrics import Counts, Scores, count
+from istd.imaging import alignment, fusion
+from istd.imaging.patches import cut_patches
+from istd.imaging.range import to_unit
+
+
+def find_gamma(
+    frames: Iterable[np.ndarray], reference: Iterable[np.ndarray], method: Literal["exact", "paper"] = "exact"
+) -> float:
+    """The gamma that takes the mean intensity of `frames` to that of `reference`."""
+    return alignment.solve_gamma(_histogram(frames), alignment.moment(_histogram(reference)), method)
+
+
+def align(frame: np.ndarray, gamma: float = 1.0) -> np.ndarray:
+    """A raw frame as float32 intensities in 0..1, to the power of 1 / gamma."""
+    if not gamma > 0:
+        raise InputError(f"gamma must be above 0, not {gamma}")
+    return alignment.align(to_unit(as_frame(np.asarray(frame), "frame")), gamma)
+
+
+def fuse(
+    background: np.ndarray,
+    examples: Iterable[tuple[np.ndarray, np.ndarray]],
+    mask: np.ndarray | None = None,
+    top_k: int = 5,
+) -> list[fusion.Fused]:
+    """Up to `top_k` copies of `background`, best first, each with one more target from the (image, mask) `examples`.
+
+    Images are 8-bit, or intensities in 0..1 as `align` gives them. `mask` marks the background's own targets.
+    """
+    options = Fusion(top_k=top_k)
+    unit = _intensities(background)
+    patches = []
+    for image, targets in examples:
+        source = _intensities(image)
+        patches += cut_patches(source, _foreground(targets, source.shape), options.patch)[0]
+    occupied = np.zeros(unit.shape, bool) if mask is None else _foreground(mask, unit.shape)
+    return fusion.fuse(unit, occupied, patches, options)[0]
+
+
+def score(predictions: Iterable[np.ndarray], masks: Iterable[np.ndarray], threshold: float = 0.5) -> Scores:
+    """IoU, nIoU, Pd and Fa over frames. A prediction is a mask, or float probabilities that `threshold` cuts."""
+    total = Counts()
+    for prediction, mask in zip_longest(predictions, masks):
+        if prediction is None or mask is None:
+            raise InputError("predictions and masks differ in number")
+        values = np.asarray(prediction)
+        predicted = values > threshold if values.dtype.kind == "f" else _foreground(values, values.shape)
+        total += count(predicted, _foreground(mask, values.shape))
+    return total.scores()
+
+
+def _histogram(frames: Iterable[np.ndarray]) -> np.ndarray:
+    counts = sum((alignment.histogram(align(frame)) for frame in frames), np.zeros(len(alignment.LEVELS), int))
+    if not counts.any():
+        raise InputError("a gamma needs at least one frame on each side")
+    return counts
+
+
+def _intensities(image: np.ndarray) -> np.ndarray:
+    image = as_frame(np.asarray(image), "image")
+    in_range = image.dtype.kind == "f" and image.min() >= 0 and image.max() <= 1
+    return image.astype(np.float32) if in_range else to_unit(image)
+
+
+def _foreground(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    mask = np.asarray(mask)
+    if mask.ndim != 2 or mask.shape != shape:
+        raise InputError(f"expected 2-D arrays of one shape, found {mask.shape} and {shape}")
+    return mask > max(mask.max() / 2, 0)

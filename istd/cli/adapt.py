@@ -1,0 +1,37 @@
+from collections.abc import Sequence
+
+from istd.cli.common import Parser, add_detector_options, load_detector, options_of, print_result, table
+from istd.config import AdaptConfig
+from istd.console import log
+
+ROWS = {"before": "before", "threshold_alone": "new threshold alone", "after": "adapted"}
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = Parser("adapt")
+    parser.add_argument("inputs", nargs="+", help="The sensor's images, stacks or video. They must hold no targets.")
+    parser.add_argument("--out", required=True, help="Folder for the model and the comparison.")
+    parser.add_argument(
+        "--data", nargs="+", help="Labelled data sets to take targets from. Default: simulated targets."
+    )
+    add_detector_options(parser)
+    parser.add_options(AdaptConfig())
+    arguments = parser.parse_args(argv)
+    config = options_of(AdaptConfig, arguments)
+
+    from istd.workflows.adapt.run import adapt
+
+    result = adapt(load_detector(arguments), arguments.inputs, arguments.data or [], arguments.out, config)
+    rows = [
+        [
+            label,
+            f"{own['threshold']:g}",
+            f"{own['false_per_frame']:.3f}",
+            "-" if own["planted_pd"] is None else f"{100 * own['planted_pd']:.1f}",
+        ]
+        for key, label in ROWS.items()
+        if (own := result[key])
+    ]
+    header = (f"{result['frames']['held_out']} held-out frames", "threshold", "false alarms a frame", "planted found %")
+    print_result(result, arguments.json, table(header, rows))
+    log.info("The adapted detector is %s", result["model"])

@@ -1,0 +1,1 @@
+"""From a new sensor's frames without targets to a detector for it."""

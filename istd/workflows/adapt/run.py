@@ -1,0 +1,180 @@
+"""List likely targets, plant known ones, fine-tune, set the threshold, and compare on held-out clips."""
+
+import csv
+import hashlib
+import io
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from upath import UPath
+
+from istd import storage
+from istd.config import FINE_TUNING, AdaptConfig, Crops, DataConfig, TrainConfig
+from istd.console import log
+from istd.data.images import digest
+from istd.data.sources import Frame, find_sources
+from istd.evaluation.pictures import FALSE_ALARM, draw_grid, draw_marked
+from istd.imaging.patches import Patch
+from istd.imaging.range import to_unit
+from istd.inference.detector import Detector
+from istd.inference.model_file import Model, save_model
+from istd.training.loop import MODEL
+from istd.workflows.adapt.footage import Footage, cut_footage
+from istd.workflows.adapt.lessons import Lessons
+from istd.workflows.adapt.planting import Planted, plant
+from istd.workflows.adapt.trial import Trial
+from istd.workflows.train import run_training
+
+CROPS = Crops(fused_share=0.35, target_share=0.45, decoy_share=0.45)
+NEAR_MISS = 0.1
+MISTAKES_PER_FRAME = 10
+SCORED_WINDOWS_PER_FRAME, MOST_SCORED_WINDOWS = 8, 100
+SHOWN_SUSPECTS, SHOWN_FRAMES = 16, 4
+
+
+def adapt(
+    detector: Detector,
+    inputs: Sequence[storage.Location],
+    data: Sequence[storage.Location],
+    out: storage.Location,
+    config: AdaptConfig,
+) -> dict[str, Any]:
+    """Write `out/model.safetensors`. `data` are labelled data sets; with none, targets are simulated."""
+    folder = storage.locate(out)
+    storage.check_claimable(folder)
+    footage = cut_footage(find_sources(inputs, folder), config.frames, config.seed)
+    units = _units(footage.tuning, detector)
+    lessons = Lessons()
+    if data:
+        lessons.add_labelled(data, float(np.mean([unit.mean() for unit in units])), config)
+    frames_print = hashlib.sha256(repr([[digest(f.pixels) for f in part] for part in footage]).encode()).hexdigest()[
+        :16
+    ]
+    job = {"job": "adapt", "frames_seen": frames_print, "data": lessons.datasets, "model": detector.model.identity()}
+    with storage.claim(folder, job | asdict(config)):
+        rng = np.random.default_rng(config.seed)
+        scoring_patches = lessons.unseen_patches or lessons.patches
+        planted = [_plant_for_scoring(part, detector, scoring_patches, rng) for part in footage[1:]]
+        before = [Trial.run(detector, *part) for part in zip(footage, [[], *planted], strict=True)]
+        suspects = _list_suspects(folder, before, detector.threshold)
+
+        for frame, unit, response in zip(footage.tuning, units, before[0].responses, strict=True):
+            blobs = response.blobs(NEAR_MISS)
+            mistakes = blobs.centres[np.argsort(-blobs.peaks)[:MISTAKES_PER_FRAME]]
+            lessons.add_sensor_frame(_name(frame), digest(frame.pixels), unit, mistakes)
+        training = _training_config(detector, folder, config)
+        examples = plant(units, lessons.patches, 2 * config.steps, rng)
+        samples = lessons.write(folder / "shards", examples, DataConfig.from_dict(asdict(training)), frames_print)
+        log.info("Planted %d %s targets in %d frames", samples, "labelled" if data else "simulated", len(units))
+        model = _fine_tune(detector.model, folder, training)
+
+        tuned = Detector(model, detector.device)
+        after = [Trial.run(tuned, *part) for part in zip(footage[1:], planted, strict=True)]
+        thresholds = [trial.threshold_for(config.false_alarms) for trial in (before[1], after[0])]
+        if thresholds[1] is None:
+            log.warning("no threshold keeps to the budget, so it stays at 0.5; do the frames hold targets?")
+        threshold = thresholds[1] or 0.5
+        save_model(model.with_threshold(threshold), folder / MODEL)
+        result = {
+            "model": str(folder / MODEL),
+            "likely_targets": suspects,
+            "planted": "labelled" if data else "simulated",
+            "frames": {part: len(frames) for part, frames in footage._asdict().items()},
+            "before": before[2].figures(detector.threshold),
+            "threshold_alone": before[2].figures(thresholds[0]) if thresholds[0] else None,
+            "after": after[1].figures(threshold),
+        }
+        storage.write_json(folder / "adaptation.json", result | {"parts": _parts(footage)})
+        storage.write(folder / "before-after.png", _compare(before[2], detector.threshold, after[1], threshold))
+    return result
+
+
+def _name(frame: Frame) -> str:
+    return frame.source.frame_name(frame.number)
+
+
+def _parts(footage: Footage) -> dict[str, list[str]]:
+    return {part: list(map(_name, frames)) for part, frames in footage._asdict().items()}
+
+
+def _units(frames: Sequence[Frame], detector: Detector) -> list[np.ndarray]:
+    return [to_unit(frame.pixels, detector.model.card.preprocessing.polarity) for frame in frames]
+
+
+def _plant_for_scoring(
+    frames: Sequence[Frame], detector: Detector, patches: Sequence[Patch], rng: np.random.Generator
+) -> list[Planted]:
+    windows = min(SCORED_WINDOWS_PER_FRAME * len(frames), MOST_SCORED_WINDOWS)
+    return list(plant(_units(frames, detector), patches, windows, rng))
+
+
+def _training_config(detector: Detector, folder: UPath, config: AdaptConfig) -> TrainConfig:
+    return replace(
+        FINE_TUNING,
+        init=str(folder / "start.safetensors"),
+        model=detector.model.card.network,
+        polarity=detector.model.card.preprocessing.polarity,
+        steps=config.steps,
+        seed=config.seed,
+        crops=CROPS,
+        optimizer=config.optimizer,
+        compute=replace(FINE_TUNING.compute, device="cuda" if detector.device.type == "cuda" else "cpu"),
+    )
+
+
+def _fine_tune(start: Model, folder: UPath, config: TrainConfig) -> Model:
+    assert config.init
+    save_model(start, config.init)
+    model = run_training([folder / "shards"], folder / "run", config)
+    assert model
+    return model
+
+
+def _list_suspects(folder: UPath, trials: Sequence[Trial], threshold: float) -> int:
+    """Write what the detector finds in frames that should hold nothing, likeliest first. Returns how many."""
+    suspects = [
+        (float(peak), trial, index, x, y)
+        for trial in trials
+        for index, blobs in enumerate(response.blobs(threshold) for response in trial.responses)
+        for (x, y), peak in zip(blobs.centres, blobs.peaks, strict=True)
+    ]
+    suspects.sort(key=lambda suspect: -suspect[0])
+    rows = csv.writer(table := io.StringIO(), lineterminator="\n")
+    rows.writerow(("source", "frame", "x", "y", "score"))
+    ranked: dict[UPath, dict[int, tuple[Trial, int]]] = {}
+    for peak, trial, index, x, y in suspects:
+        frame = trial.frames[index]
+        rows.writerow((frame.source.path, frame.number, f"{x:.2f}", f"{y:.2f}", f"{peak:.4f}"))
+        ranked.setdefault(frame.source.path, {}).setdefault(frame.number, (trial, index))
+    storage.write(folder / "likely-targets.csv", table.getvalue().encode(errors="surrogateescape"))
+    if suspects:
+        # Each source's likeliest first, so that one clip does not fill the picture.
+        turns = sorted((pair for own in ranked.values() for pair in enumerate(own.values())), key=lambda pair: pair[0])
+        cells = [_cell(trial, index, threshold, "") for _, (trial, index) in turns[:SHOWN_SUSPECTS]]
+        storage.write(folder / "likely-targets.png", draw_grid(cells, 4))
+        log.warning(
+            "%d likely targets in %d of %d frames will count as false alarms. Look at %s; if any is real, "
+            "leave its file out and adapt again, or the detector learns to miss such targets",
+            len(suspects),
+            sum(map(len, ranked.values())),
+            sum(len(trial.frames) for trial in trials),
+            folder / "likely-targets.png",
+        )
+    return len(suspects)
+
+
+def _compare(before: Trial, old_threshold: float, after: Trial, new_threshold: float) -> bytes:
+    """The held-out frames with most false alarms under either detector: before in the top row, after below."""
+    sides = ((before, old_threshold, "before: "), (after, new_threshold, "after: "))
+    alarms = np.sum([[len(r.blobs(threshold).areas) for r in trial.responses] for trial, threshold, _ in sides], axis=0)
+    shown = np.argsort(-alarms, kind="stable")[:SHOWN_FRAMES]
+    return draw_grid(
+        [_cell(trial, i, threshold, label) for trial, threshold, label in sides for i in shown], len(shown)
+    )
+
+
+def _cell(trial: Trial, index: int, threshold: float, label: str) -> np.ndarray:
+    frame = trial.frames[index]
+    return draw_marked(frame.pixels, label + _name(frame), trial.mask(index, threshold), FALSE_ALARM)

@@ -1,0 +1,61 @@
+"""How a detector does on frames without targets, and on targets planted in them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from istd.console import track
+from istd.data.sources import Frame
+from istd.evaluation.curves import Curves
+from istd.evaluation.metrics import Counts, count, ratio
+from istd.evaluation.operating_point import THRESHOLDS, choose_threshold, new_curves
+from istd.imaging.blobs import Packed, pack
+from istd.inference.detector import Detector
+from istd.workflows.adapt.planting import Planted
+
+
+@dataclass(frozen=True)
+class Trial:
+    frames: Sequence[Frame]
+    responses: list[Packed]
+    """Each frame's probabilities, without the rows and columns where nothing stirs."""
+    planted: list[tuple[np.ndarray, np.ndarray]]
+    """Probabilities and truth."""
+
+    @classmethod
+    def run(cls, detector: Detector, frames: Sequence[Frame], planted: Sequence[Planted] = ()) -> "Trial":
+        detected = track(detector.map(frames, lambda frame: frame.pixels), "Predicting", len(frames))
+        responses = [pack(detection.probabilities, THRESHOLDS[0]) for _, detection in detected]
+        # Targets were planted with their polarity turned to bright, which the detector will turn again.
+        dark = detector.model.card.preprocessing.polarity == "dark"
+        return cls(frames, responses, [(detector.segment(1 - p.image if dark else p.image), p.mask) for p in planted])
+
+    def mask(self, index: int, threshold: float) -> np.ndarray:
+        values, rows, columns = self.responses[index]
+        mask = np.zeros(self.frames[index].pixels.shape, bool)
+        mask[np.ix_(rows, columns)] = values > threshold
+        return mask
+
+    def threshold_for(self, false_alarms: float) -> float | None:
+        hits = new_curves()
+        for probabilities, truth in self.planted:
+            hits.add(probabilities, truth)
+        return choose_threshold([self._alarms], [hits], false_alarms)
+
+    def figures(self, threshold: float) -> dict[str, float | None]:
+        alarms = sum(len(response.blobs(threshold).areas) for response in self.responses)
+        hits = sum((count(probabilities > threshold, truth) for probabilities, truth in self.planted), Counts())
+        return {
+            "threshold": threshold,
+            "false_per_frame": alarms / len(self.frames),
+            "planted_pd": ratio(hits.found, hits.targets),
+        }
+
+    @cached_property
+    def _alarms(self) -> Curves:
+        curves = new_curves()
+        for response in self.responses:
+            curves.add(response.values, np.zeros(response.values.shape, bool))
+        return curves

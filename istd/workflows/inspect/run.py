@@ -1,0 +1,111 @@
+"""Read every file once, and gather the figures, the bad files and the near-duplicates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from upath import UPath
+
+from istd import storage
+from istd.config import DataConfig
+from istd.console import log, track
+from istd.data.datasets import Dataset, Sample, distinct_names, holds_datasets, open_datasets
+from istd.data.sources import Source, find_sources, sample_sources
+from istd.data.splits import alike_pairs, split_dataset
+from istd.data.survey import Facts, check_files
+from istd.generation.plan import choose_gammas
+from istd.workflows.inspect.profile import Profile
+
+UNLABELLED_FRAMES = 200
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    held_out: Sample
+    split: str
+    trained: Sample
+
+
+@dataclass(frozen=True)
+class Inspection:
+    profiles: list[Profile]
+    reference: str | None
+    duplicates: list[Duplicate]
+    problems: list[str]
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "datasets": {profile.name: profile.figures() for profile in self.profiles},
+            "reference": self.reference,
+            "near_duplicates": [
+                {"frame": pair.held_out.key, "split": pair.split, "like": pair.trained.key} for pair in self.duplicates
+            ],
+            "problems": self.problems,
+        }
+
+
+def inspect(inputs: Sequence[storage.Location], config: DataConfig) -> Inspection:
+    """An input that holds no data set is taken as a sensor's unlabelled frames."""
+    paths = list(dict.fromkeys(map(storage.locate, inputs)))
+    labelled = [path for path in paths if holds_datasets(path, config.layout)]
+    datasets = open_datasets(labelled, config.layout)
+    unlabelled = _unlabelled([path for path in paths if path not in labelled], {dataset.name for dataset in datasets})
+
+    facts, problems = check_files(datasets)
+    sound = [replace(dataset, samples=[s for s in dataset.samples if s.key in facts]) for dataset in datasets]
+    splits = {dataset.name: split_dataset(dataset, facts, config.split) for dataset in sound}
+    profiles = [_profile_dataset(dataset, splits[dataset.name], config) for dataset in sound if dataset.samples]
+    profiles += [_profile_sources(name, sources, config, problems) for name, sources in unlabelled.items()]
+    profiles = [profile for profile in profiles if profile.depths]
+
+    reference = None
+    if histograms := {profile.name: profile.histogram for profile in profiles if profile.histogram.any()}:
+        sizes = {profile.name: profile.splits.get("train", 0) for profile in profiles if profile.name in histograms}
+        reference, gammas = choose_gammas(histograms, sizes, config)
+        profiles = [replace(profile, gamma=gammas.get(profile.name, 1.0)) for profile in profiles]
+    for profile in profiles:
+        if profile.reversed > len(profile.areas) / 2:
+            other = "bright" if config.polarity == "dark" else "dark"
+            log.warning("%s: most of its targets are %s; use --polarity %s", profile.name, other, other)
+    return Inspection(profiles, reference, _duplicates(list(splits.values()), facts), problems)
+
+
+def _unlabelled(paths: Sequence[UPath], taken: set[str]) -> dict[str, list[Source]]:
+    """Each folder is a sensor, and so are the files of one folder together."""
+    groups: dict[UPath, list[UPath]] = {}
+    for path in paths:
+        groups.setdefault(path if path.is_dir() else path.parent, []).append(path)
+        if path.is_dir():
+            log.info("%s holds no data set, so its files are taken as unlabelled frames", path)
+    return {
+        str(folder) if name in taken else name: find_sources(own)
+        for name, (folder, own) in zip(distinct_names(list(groups)), groups.items(), strict=True)
+    }
+
+
+def _profile_dataset(dataset: Dataset, splits: dict[str, list[Sample]], config: DataConfig) -> Profile:
+    frames, training = len(dataset.samples), set(splits["train"])
+    profile = Profile(dataset.name, config.polarity, frames, {split: len(own) for split, own in splits.items()})
+    for sample in track(dataset.samples, "Measuring", frames):
+        profile.add(sample.name, *sample.read(), aligned=sample in training, expected=frames)
+    return profile
+
+
+def _profile_sources(name: str, sources: list[Source], config: DataConfig, problems: list[str]) -> Profile:
+    profile = Profile(name, config.polarity, sum(source.frames for source in sources))
+    bad: dict[Source, str] = {}
+    for source, number, pixels in sample_sources(sources, UNLABELLED_FRAMES, bad):
+        profile.add(source.frame_name(number), pixels, None, True, min(profile.frames, UNLABELLED_FRAMES))
+    problems += bad.values()
+    return profile
+
+
+def _duplicates(splits: Sequence[dict[str, list[Sample]]], facts: dict[str, Facts]) -> list[Duplicate]:
+    """Each validation or test frame that looks like a training frame, of its own data set or of another."""
+    placed = [(sample, split) for own in splits for split, samples in own.items() for sample in samples]
+    found: dict[int, Duplicate] = {}
+    for pair in alike_pairs([facts[sample.key].thumbnail for sample, _ in placed]):
+        for held, trained in (pair, pair[::-1]):
+            if placed[trained][1] == "train" and placed[held][1] != "train" and held not in found:
+                found[held] = Duplicate(*placed[held], placed[trained][0])
+    return [found[index] for index in sorted(found)]
