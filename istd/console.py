@@ -28,6 +28,10 @@ def show_logs(level: int = logging.INFO) -> None:
     log.setLevel(level)
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} h" if seconds > 5400 else f"{max(round(seconds / 60), 1)} min"
+
+
 def track(items: Iterable[Item], label: str, total: int | None = None, done: int = 0) -> Iterator[Item]:
     """Yield the items under a progress bar, or with a line now and then where stderr is a file."""
     if stderr.is_terminal and log.isEnabledFor(logging.INFO):

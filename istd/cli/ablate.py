@@ -1,0 +1,47 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+from istd import storage
+from istd.cli.common import Parser, print_result, table
+from istd.cli.studies import add_study_options, course_of, plan_table, study_of
+from istd.console import log
+from istd.errors import InputError
+from istd.workflows.studies.design import NAMED
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = Parser("ablate")
+    parser.add_argument("studies", nargs="+", help=f"`all`, a YAML file of your own, or any of: {', '.join(NAMED)}.")
+    add_study_options(parser)
+    arguments = parser.parse_args(argv)
+    out = storage.locate(arguments.out)
+    courses = []
+    for name, file in _files(arguments.studies).items():
+        own = parser.parse_args([f"--config={file}", *argv])  # the user's options win over the study's
+        courses.append(course_of(study_of(name, "ablation", own), own, out / name))
+
+    from istd.workflows.studies.run import run_studies
+
+    results = run_studies(courses, arguments.dry_run)
+    if arguments.dry_run or arguments.json:
+        print_result(results, arguments.json, plan_table(results))
+        return
+
+    from istd.workflows.report.runs import load_studies
+    from istd.workflows.report.tables import overview_table
+
+    for shown in map(overview_table, load_studies([result["run_id"] for result in results])):
+        print_result(None, False, shown.title)
+        print_result(None, False, table(shown.header, shown.text_rows()))
+    log.info("`istd report` makes the tables and plots, and `istd ui` shows the runs")
+
+
+def _files(wanted: Sequence[str]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for entry in (name for given in wanted for name in (NAMED if given == "all" else [given])):
+        file = NAMED.get(entry, Path(entry))
+        if not file.is_file():
+            raise InputError(f"unknown study {entry!r}; give a YAML file, `all`, or any of {', '.join(NAMED)}")
+        if file.stem == "shards" or files.setdefault(file.stem, file) != file:
+            raise InputError(f"{file}: the name {file.stem!r} is taken; rename the file")
+    return files

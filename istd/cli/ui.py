@@ -1,0 +1,37 @@
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from jsonargparse.typing import PositiveInt
+
+from istd.cli.common import Parser, print_result
+from istd.console import log
+from istd.errors import IstdError, redact
+
+
+def run(argv: Sequence[str]) -> None:
+    parser = Parser("ui")
+    parser.add_argument("--port", type=PositiveInt | None, help="Default: 5000, or any free one if that is taken.")
+    arguments = parser.parse_args(argv)
+
+    from istd.workflows.store import Store
+    from istd.workflows.ui import links, serve
+
+    store = Store()
+    if store.uri.startswith(("http://", "https://")):  # a server has its own UI
+        _show(links(store, redact(store.uri)), arguments.json)
+        return
+    for number in (signal.SIGTERM, signal.SIGHUP):  # or the server would outlive us
+        signal.signal(number, signal.default_int_handler)
+    log.info("Starting MLflow's UI")
+    with suppress(KeyboardInterrupt), serve(store, arguments.port) as (address, server):
+        _show(links(store, address), arguments.json)
+        log.info("Ctrl-C stops it")
+        raise IstdError(f"MLflow's server ended with code {server.wait()}")
+
+
+def _show(found: dict[str, Any], as_json: bool) -> None:
+    lines = [f"All runs: {found['runs']}", *(f"{study['name']}: {study['link']}" for study in found["studies"])]
+    print_result(found, as_json, "\n".join(lines))
+    print(end="", flush=True)

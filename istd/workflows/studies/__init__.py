@@ -1,0 +1,1 @@
+"""Many training runs that answer one question: sweeps and ablations."""

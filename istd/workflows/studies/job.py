@@ -1,0 +1,76 @@
+"""One trial, as the worker that runs it sees it. A plain function, safe to repeat."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import torch
+from upath import UPath
+
+from istd import tracking
+from istd.config import TrainConfig
+from istd.data.datasets import Sample
+from istd.data.shards import Manifest
+from istd.inference.detector import Detector
+from istd.inference.model_file import Model, load_model
+from istd.training.loop import MODEL
+from istd.training.pool import PoolSource
+from istd.workflows.studies import records
+from istd.workflows.studies.assessment import assess
+from istd.workflows.train import run_training
+
+
+@dataclass(frozen=True)
+class Job:
+    shards: UPath
+    folder: UPath
+    config: TrainConfig
+    tags: dict[str, str]
+    environment: dict[str, str]
+    """Where MLflow is, which a worker on another machine would not know."""
+    threads: int
+
+
+def run_job(job: Job, test: Sequence[Sample], report: Callable[[dict[str, Any]], None]) -> float | None:
+    """Train, score on `test` if it has frames, and give the validation score.
+
+    `report` hears of every validation but the last, after which there is nothing left to stop.
+    """
+    _settle_in(job)
+    config = job.config
+    steps = config.total_steps(sum(shard.samples for shard in Manifest.load(job.shards).tiers(0, 0)))
+
+    def on_metrics(step: int, metrics: dict[str, float]) -> None:
+        if "val/iou" in metrics and step < steps:
+            report({"validation": step * config.validations // steps, records.SCORE: metrics["val/iou"]})
+
+    def afterwards(model: Model, run: tracking.Run) -> None:
+        run.log_params({"total_steps": steps})
+        if (score := _score(model)) is not None:
+            run.log_metrics(model.card.training["step"], {records.SCORE: score})
+        if test:
+            assess(Detector(model, config.compute.device), test, run)
+
+    model = run_training([job.shards], job.folder, config, on_metrics, job.tags, afterwards)
+    return _score(model) if model else None
+
+
+def assess_job(job: Job, test: Sequence[Sample]) -> None:
+    """Score a finished trial on the test frames, once it has been chosen."""
+    _settle_in(job)
+    model = load_model(job.folder / MODEL, plugin=job.config.model)
+    with tracking.track_run(job.folder, job.tags[records.RUN_NAME], job.config.recipe(), job.tags) as run:
+        assess(Detector(model, job.config.compute.device), test, run)
+
+
+def _score(model: Model) -> float | None:
+    return model.card.training["iou"] if model.card.training["validation"] else None
+
+
+def _settle_in(job: Job) -> None:
+    os.environ.update(job.environment)
+    torch.set_num_threads(job.threads)
+    cv2.setNumThreads(job.threads)
+    PoolSource.keep_last = True  # this process will get the next trial too, and most read the same frames

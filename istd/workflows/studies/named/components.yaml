@@ -1,0 +1,11 @@
+about: What each remedy adds to the ones before it.
+seeds: [0, 1, 2]
+# The remedies at the paper's strength, and its augmentation: flips alone.
+augment: {warp: 0, tone: 0, sensor: 0}
+fusion: {top_k: 5}
+noise: {alpha: 0.6, weight: 1, every: 1}
+arms:
+  baseline: {alignment.method: none, fusion.top_k: 0, noise.alpha: 0}
+  + CCA: {fusion.top_k: 0, noise.alpha: 0}
+  + CCA + fusion: {noise.alpha: 0}
+  + CCA + fusion + noise: {}
