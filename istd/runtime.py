@@ -7,14 +7,17 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from istd.console import log
+from istd.errors import IstdError
 
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+# Ray's workers are not ranks of the launcher that started their driver.
+LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 @contextmanager
@@ -23,7 +26,7 @@ def connect_ray() -> Iterator[Any]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield sys.modules["ray"]
         return
-    embedded = "RAY_ADDRESS" not in os.environ
+    embedded = os.environ.get("RAY_ADDRESS", "") in ("", "local")
     if embedded:
         # Ray reads these when it is imported.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -35,10 +38,14 @@ def connect_ray() -> Iterator[Any]:
     with tempfile.TemporaryDirectory(prefix="istd-home-") as scratch:
         if embedded:
             log.info("Starting Ray on this machine")
-            with _quiet_home(Path(scratch)):
+            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # the caller may have imported Ray before
+            with _quiet_home(Path(scratch)), _environment(dict.fromkeys(LAUNCHER_VARIABLES)):
                 ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
         else:
-            ray.init(logging_level=logging.ERROR)
+            try:
+                ray.init(logging_level=logging.ERROR)
+            except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+                raise IstdError(f"RAY_ADDRESS: cannot join {os.environ['RAY_ADDRESS']} ({error})") from error
         try:
             yield ray
         finally:
@@ -56,11 +63,27 @@ def _quiet_home(scratch: Path) -> Iterator[None]:
     for entry in home.glob("*"):
         if entry.name != BOOTSTRAP_FILE:
             (scratch / entry.name).symlink_to(entry)
-    os.environ["HOME"] = str(scratch)
+    with _environment({"HOME": str(scratch)}):
+        yield
+
+
+@contextmanager
+def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+    """None takes a variable away."""
+
+    def apply(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in changes}
+    apply(changes)
     try:
         yield
     finally:
-        os.environ["HOME"] = str(home)
+        apply(before)
 
 
 def run_quietly(command: list[str]) -> int:

@@ -2,8 +2,9 @@
 
 import json
 import os
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from filelock import FileLock, Timeout
 from upath import UPath
 
 from istd.config import differences
-from istd.errors import InputError, IstdError
+from istd.errors import InputError, IstdError, refuse_secrets
+from istd.lease import Lease
 
 Location = str | os.PathLike[str] | UPath
 
@@ -19,34 +21,63 @@ CLAIM = "job.json"
 LOCK = ".lock"
 PARTIAL = ".partial"
 
+_leases: list[Lease] = []
+_buckets_reached: set[str] = set()
+
 
 def locate(location: Location) -> UPath:
     """A local path made absolute, so that workers find it, or a URL."""
-    path = UPath(location)
-    return UPath(os.path.abspath(path.expanduser())) if isinstance(path, Path) else path  # noqa: PTH100
+    refuse_secrets(str(location))
+    with _reported(location, "used", InputError):
+        path = UPath(location)
+        if isinstance(path, Path):
+            return UPath(os.path.abspath(path.expanduser()))  # noqa: PTH100
+        path = UPath(path, use_listings_cache=False)  # other machines write here too
+        if path.protocol == "s3" and path.drive not in _buckets_reached:
+            # A wrong endpoint, key or bucket is named here, and not taken for an empty folder later.
+            path.fs.call_s3("list_objects_v2", Bucket=path.drive, Prefix=path.path.partition("/")[2], MaxKeys=1)
+            _buckets_reached.add(path.drive)
+        return path
+
+
+@contextmanager
+def _reported(location: Location, verb: str, kind: type[IstdError]) -> Iterator[None]:
+    try:
+        yield
+    except IstdError:
+        raise
+    except Exception as error:  # each store's client has errors of its own
+        missing = isinstance(error, FileNotFoundError) and str(error) in str(location)
+        cause = getattr(error, "strerror", None) or ("no such file" if missing else error)
+        raise kind(f"{location}: cannot be {verb} ({cause})") from error
 
 
 def read(path: UPath) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror or 'no such file'})") from error
+    with _reported(path, "read", InputError):
+        return path.read_bytes() if isinstance(path, Path) else path.fs.cat_file(path.path)
+
+
+def exists(path: UPath) -> bool:
+    with _reported(path, "read", IstdError):
+        return path.exists()
 
 
 def write(path: UPath, content: bytes, durable: bool = True) -> None:
     """Readers see the old content or the new, whenever the writer dies. `durable` covers power cuts too."""
-    try:
+    with _reported(path, "written", IstdError):
         if isinstance(path, Path):
             _write_local(path, content, durable)
-        else:
-            path.write_bytes(content)  # an object store's upload is atomic
-    except OSError as error:
-        raise IstdError(f"{path}: cannot be written ({error.strerror or error})") from error
+            return
+        for lease in _leases:
+            if str(path).startswith(f"{str(lease.folder).rstrip('/')}/"):
+                lease.check()
+        path.fs.pipe_file(path.path, content)  # an object store's upload is atomic
 
 
 def _write_local(path: Path, content: bytes, durable: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}{PARTIAL}")
+    # A name of its own, because a worker that was given up for lost may still be writing the same file.
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("wb") as file:
             file.write(content)
@@ -74,16 +105,21 @@ def check_version(path: UPath, found: Any, newest: int) -> None:
         raise InputError(f"{path}: format {found} is newer than this istd reads ({newest}); upgrade istd")
 
 
+def check_claimable(folder: UPath) -> None:
+    """Refuse a folder that no job of ours has made, unless it is new or empty."""
+    if folder.is_file():
+        raise InputError(f"{folder}: is a file; name a folder")
+    if not exists(folder / CLAIM) and exists(folder) and any(not p.name.startswith(".") for p in folder.iterdir()):
+        raise InputError(f"{folder}: holds other files; name a new or empty folder")
+
+
 @contextmanager
 def claim(folder: UPath, job: dict[str, Any]) -> Iterator[None]:
     """Hold `folder` for `job`. It must be new, empty, or left by the same job, which then resumes."""
-    if folder.is_file():
-        raise InputError(f"{folder}: is a file; name a folder")
+    check_claimable(folder)
     record = folder / CLAIM
-    if not record.exists() and folder.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
-        raise InputError(f"{folder}: holds other files; name a new or empty folder")
-    with _lock(folder) if isinstance(folder, Path) else nullcontext():
-        if not record.exists():
+    with _lock(folder) if isinstance(folder, Path) else _lease(folder):
+        if not exists(record):
             write_json(record, job)
         elif changed := differences(read_json(record), json.loads(json.dumps(job))):
             raise InputError(f"{folder}: holds another job ({'; '.join(changed[:5])}); name a new folder")
@@ -92,12 +128,26 @@ def claim(folder: UPath, job: dict[str, Any]) -> Iterator[None]:
 
 @contextmanager
 def _lock(folder: Path) -> Iterator[None]:
-    try:
+    with _reported(folder, "written", InputError):
         folder.mkdir(parents=True, exist_ok=True)
-        held = FileLock(folder / LOCK).acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"{folder}: another job is writing here") from None
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written ({error.strerror})") from error
+        try:
+            held = FileLock(folder / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"{folder}: another job is writing here") from None
     with held:
+        for left_by_a_kill in folder.glob(f".{'[0-9a-f]' * 32}{PARTIAL}"):
+            left_by_a_kill.unlink(missing_ok=True)
         yield
+
+
+@contextmanager
+def _lease(folder: UPath) -> Iterator[None]:
+    with _reported(folder, "written", InputError):
+        lease = Lease(folder)
+        lease.acquire()
+    _leases.append(lease)
+    try:
+        yield
+    finally:
+        _leases.remove(lease)
+        lease.release()

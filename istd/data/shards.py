@@ -80,7 +80,7 @@ class Manifest:
 
 
 def holds_shards(folder: UPath) -> bool:
-    return (folder / MANIFEST).exists()
+    return storage.exists(folder / MANIFEST)
 
 
 def training_digests(folder: UPath) -> list[int]:

@@ -27,6 +27,7 @@ def generate(
     """Write shards to `out`, or finish and mend the ones that the same call left there."""
     folder = storage.locate(out)
     config = DataConfig.from_dict(asdict(config))  # a whole training recipe may be given
+    storage.check_claimable(folder)  # the claim itself has to wait for the survey
     datasets = sorted(open_datasets(data, config.layout), key=lambda dataset: dataset.name)
     facts = survey(datasets, workers)
     splits = {dataset.name: split_dataset(dataset, facts, config.split) for dataset in datasets}

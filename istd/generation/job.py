@@ -1,5 +1,6 @@
 """One unit of generation: a few frames in, one shard for each tier out. A plain function, safe to repeat."""
 
+import socket
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -39,7 +40,9 @@ class Receipt:
 
 
 def run_job(job: Job, shared: tuple[Plan, str]) -> Receipt:
-    plan, folder = shared[0], UPath(shared[1])
+    plan, folder = shared[0], storage.locate(shared[1])
+    if not storage.exists(folder / storage.CLAIM):  # else each machine would keep some of the shards
+        raise InputError(f"{folder}: is not there on {socket.gethostname()}; use a shared disk or an s3:// URL")
     receipt_path = folder / "receipts" / f"{job.split}-{job.number:06d}.json"
     if receipt := _valid_receipt(folder, receipt_path):
         return receipt
@@ -87,7 +90,7 @@ def _training_records(
     deep = frame.dtype != np.uint8
     unit = align(to_unit(frame, plan.config.polarity), plan.gammas[sample.dataset])
     names = {"dataset": sample.dataset, "name": sample.name}
-    sites = {"targets": _targets(unit, mask), "decoys": find_decoys(unit, mask, DECOYS).tolist()}
+    sites = {"targets": describe_targets(unit, mask), "decoys": find_decoys(unit, mask, DECOYS).tolist()}
     yield 0, Record(quantise(unit, deep), mask, names | sites)
 
     candidates = _candidates(sample, plan)
@@ -100,7 +103,7 @@ def _training_records(
             "source": patch.source,
             "ssim": round(fused.match.ssim, 4),
             "box": [fused.match.left, fused.match.top, patch.side, patch.side],
-            "targets": _targets(fused.image, fused.mask & ~mask),
+            "targets": describe_targets(fused.image, fused.mask & ~mask),
         }
         yield (
             tier,
@@ -116,7 +119,7 @@ def _candidates(sample: Sample, plan: Plan) -> list[int]:
     return others if fusion.candidates == "all" else others[: fusion.candidates]
 
 
-def _targets(unit: np.ndarray, mask: np.ndarray) -> list[list[float]]:
+def describe_targets(unit: np.ndarray, mask: np.ndarray) -> list[list[float]]:
     """x, y, area and contrast of each target."""
     blobs = find_blobs(mask)
     return [

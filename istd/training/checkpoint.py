@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 from upath import UPath
 
+from istd import storage
 from istd.inference.model_file import read_tensors, write_tensors
 from istd.training.engine import Engine
 from istd.training.optimizers import Average
@@ -39,7 +40,9 @@ class State:
     def restore(self, folder: UPath) -> None:
         """Take up the folder's checkpoint, if it has one. Only the first rank needs to see the folder."""
         path = folder / CHECKPOINT
-        stored = self.engine.ranks.on_first(lambda: read_tensors(path, "checkpoint", FORMAT) if path.exists() else None)
+        stored = self.engine.ranks.on_first(
+            lambda: read_tensors(path, "checkpoint", FORMAT) if storage.exists(path) else None
+        )
         if stored is None:
             return
         tensors, header = stored

@@ -1,81 +1,73 @@
 """The engine for the `deepspeed` launcher and everything distributed."""
 
 import logging
+import math
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from datetime import timedelta
 from typing import Any
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 
-from istd.config import Compute, TrainConfig
+from istd.config import TrainConfig
 from istd.errors import InputError
-from istd.inference.detector import choose_device
 from istd.training.crops import Batch
 from istd.training.engine import Engine
+from istd.training.launch import join_ranks, under_launcher
 from istd.training.optimizers import create_optimizer
-from istd.training.ranks import Ranks
 
+__all__ = ["DeepSpeedEngine", "deepspeed_config", "join_ranks", "under_launcher"]
 
-def under_launcher() -> bool:
-    return {"RANK", "LOCAL_RANK", "WORLD_SIZE"} <= os.environ.keys()
-
-
-@contextmanager
-def join_ranks(compute: Compute) -> Iterator[Ranks]:
-    """Meet the other processes that the launcher started."""
-    device = choose_device(compute.device)
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
-    elif "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", 1)), 1))
-    os.environ["DS_ACCELERATOR"] = device.type
-    with redirect_stdout(sys.stderr):  # its log handler keeps the stream that it finds
-        import deepspeed
-    deepspeed.utils.logger.setLevel(logging.ERROR)
-    # Training does not need this op, and compiling it takes a minute and a compiler.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    timeout = timedelta(seconds=compute.timeout_seconds)
-    distributed.distributed_c10d.default_pg_timeout = timeout  # DeepSpeed's subgroups ignore any other
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timeout)
-    try:
-        yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+MOMENTS = ("exp_avg", "exp_avg_sq")
+BUCKET = 1 << 24  # gradients sent at once; DeepSpeed's default sets 2 GB aside
 
 
 def deepspeed_config(config: TrainConfig, ranks: int) -> dict[str, Any]:
+    if config.compute.zero and config.optimizer.name == "muon":
+        raise InputError(
+            f"compute.zero {config.compute.zero} hands the optimizer flat slices of the weights, and muon needs "
+            "their shapes; use --compute.zero 0 or --optimizer.name adam"
+        )
     return {
         "train_batch_size": config.batch,
         "train_micro_batch_size_per_gpu": config.batch // (ranks * config.compute.accumulate),
         "gradient_accumulation_steps": config.compute.accumulate,
         "gradient_clipping": config.optimizer.clip,
-        "zero_optimization": {"stage": config.compute.zero},
+        "zero_optimization": {"stage": config.compute.zero, "reduce_bucket_size": BUCKET},
         "steps_per_print": sys.maxsize,
+        "timers": {"throughput": {"enabled": False}},  # it waits for the GPU twice a step
     }
+
+
+def _import_deepspeed(device: torch.device) -> Any:
+    os.environ["DS_ACCELERATOR"] = device.type
+    with redirect_stdout(sys.stderr):  # its log handler keeps the stream that it finds
+        import deepspeed
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")  # about DeepSpeed's calls
+    # Training does not need this op, and compiling it takes a minute and a compiler.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    return deepspeed
 
 
 class DeepSpeedEngine(Engine):
     capturable = False
 
     def _set_up(self) -> None:
-        import deepspeed
-
         config, network = self.config, self.objective.network
-        if config.compute.zero:
-            raise InputError("compute.zero must be 0")
+        settings = deepspeed_config(config, self.ranks.size)
+        self._deepspeed = self.ranks.together(lambda: _import_deepspeed(self.ranks.device))
         if self.ranks.device.type == "cuda" and self.ranks.size > 1:
             torch.nn.SyncBatchNorm.convert_sync_batchnorm(network)
+        self.objective.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         self.optimizer = create_optimizer(network, config.optimizer, self.ranks.device)
-        self._engine = deepspeed.initialize(
-            model=self.objective, optimizer=self.optimizer, config=deepspeed_config(config, self.ranks.size)
-        )[0]
-        # `initialize` cannot broadcast weights that are already channels-last.
-        self.objective.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._engine = self._deepspeed.initialize(model=self.objective, optimizer=self.optimizer, config=settings)[0]
+        if not config.compute.zero:
+            # `initialize` cannot broadcast weights that are already channels-last, and ZeRO lays them out itself.
+            self.objective.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._statistics = [buffer for buffer in network.buffers() if buffer.is_floating_point()]
 
     def learn(self, pieces: Iterable[Batch], guided: bool) -> Tensor:
@@ -87,10 +79,49 @@ class DeepSpeedEngine(Engine):
             terms.append(values.detach())
         if self.ranks.device.type == "cpu" and self._statistics:
             self._share_statistics()
-        return torch.stack(terms).mean(0)
+        mean = torch.stack(terms).mean(0)
+        # ZeRO passes over a step whose gradients are not finite. That must end the run, as in any other engine.
+        return mean if self._engine.was_step_applied() else mean * math.nan
 
     def _share_statistics(self) -> None:
         """SyncBatchNorm refuses the CPU, and without it the running statistics of the ranks drift apart."""
         shared = self.ranks.mean(torch.cat([buffer.flatten() for buffer in self._statistics]))
         for buffer, values in zip(self._statistics, shared.split([b.numel() for b in self._statistics]), strict=True):
             buffer.copy_(values.view_as(buffer))
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        if not self.config.compute.zero:
+            return super().optimizer_state()
+        with self._slices_lent() as (weights, slices):
+            state = {f"{name}/step": self.optimizer.state[slices[0]]["step"] for name in weights}
+            for kind in MOMENTS:
+                for own in slices:
+                    own.data.copy_(self.optimizer.state[own][kind])
+                whole = self._deepspeed.utils.safe_get_full_fp32_param
+                state |= {f"{name}/{kind}": whole(weight) for name, weight in weights.items()}
+        return state
+
+    def load_optimizer_state(self, state: dict[str, Tensor]) -> None:
+        if not self.config.compute.zero:
+            super().load_optimizer_state(state)
+            return
+        step = torch.stack([value for key, value in state.items() if key.endswith("/step")]).max()
+        with self._slices_lent() as (weights, slices):
+            for kind in MOMENTS:
+                for name, weight in weights.items():
+                    moment = state.get(f"{name}/{kind}", torch.zeros_like(weight))  # an unused weight has none
+                    self._deepspeed.utils.safe_set_full_fp32_param(weight, moment)
+                for own in slices:
+                    self.optimizer.state[own] |= {kind: own.detach().clone(), "step": step.to(own.device, copy=True)}
+
+    @contextmanager
+    def _slices_lent(self) -> Iterator[tuple[dict[str, Tensor], list[Tensor]]]:
+        """The weights, and this rank's flat slice of each group of them. On leaving, the slices match the weights.
+
+        Moments pass through the slices to be cut or joined. DeepSpeed's own functions for moments do not work
+        before the first step, and miss every group but the first.
+        """
+        weights = {name: weight for name, weight in self.objective.network.named_parameters() if weight.requires_grad}
+        yield dict(weights), [group["params"][0] for group in self.optimizer.param_groups]
+        for weight in weights.values():
+            self._deepspeed.utils.safe_set_full_fp32_param(weight, weight.detach())

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from upath import UPath
 from istd.config import TrainConfig
 from istd.console import log, track
 from istd.data.shards import Manifest, training_digests
-from istd.errors import InputError, IstdError
+from istd.errors import InputError, IstdError, Stopped
 from istd.inference.detector import Detector
 from istd.inference.model_file import Model, ModelCard, load_model, save_model
 from istd.inference.preprocessing import Preprocessing
@@ -60,11 +61,11 @@ class Trainer:
         self, shards: UPath, out: UPath, config: TrainConfig, ranks: Ranks, engine: type[Engine] = Engine
     ) -> None:
         self.shards, self.out, self.ranks = shards, out, ranks
-        self.manifest = Manifest.load(shards)
+        self.manifest = ranks.together(lambda: Manifest.load(shards))
         self.model = initial_model(config, ranks, self.manifest.mean, self.manifest.std)
         self.config = config = replace(config, model=self.model.card.network, model_options=self.model.card.options)
         frames = sum(shard.samples for shard in self.manifest.tiers(0, 0))
-        self.steps = config.steps if config.epochs is None else max(math.ceil(config.epochs * frames / config.batch), 1)
+        self.steps = config.total_steps(frames)
         self.pools = PoolSource(shards, self.manifest, config, ranks.rank, ranks.size)
         learner = engine(Objective(self.model.network, self.model.card.preprocessing, config), config, ranks)
         self.state = State(learner, Average(self.model.network, config.optimizer.average))
@@ -82,9 +83,11 @@ class Trainer:
         saved = reported = time.monotonic()
         with _stop_requests() as stop:
             for step in track(range(state.step, self.steps), "Training", self.steps, state.step):
-                pool = self.pools.at(step)
-                if stepper is None or stepper.pool is not pool:
-                    stepper = Stepper(pool, state.engine)
+                if stepper is None or self.pools.window(step) != self.pools.window(step - 1):
+                    stepper = None  # the last pool goes before the next but one is loaded
+                    stepper = Stepper(self.ranks.together(partial(self.pools.at, step)), state.engine)
+                # For a network with dropout, so that it too resumes exactly on a CPU.
+                torch.default_generator.manual_seed(hash((config.seed, step, self.ranks.rank)))
                 set_rate(state.engine.optimizer, rate_factor(step, self.steps, config.optimizer))
                 recent.append(stepper(step))
                 state.average.update(step)
@@ -104,17 +107,20 @@ class Trainer:
                     report(state.step, metrics)
                     recent, reported = [], time.monotonic()
                 if stopping and state.step < self.steps:
-                    raise IstdError(f"stopped at step {state.step} of {self.steps}; run the same command to resume")
+                    raise Stopped(f"stopped at step {state.step} of {self.steps}; run the same command to resume")
         return self._finish()
 
     def _summarise(self, recent: list[Tensor], since: float) -> dict[str, float]:
         step = self.state.step
-        totals = dict(zip(TERMS, self.ranks.mean(torch.stack(recent).sum(0)).tolist(), strict=True))
-        weights = torch.stack([weight.detach().sum() for weight in self.model.network.parameters()]).sum()
-        if not math.isfinite(totals["loss"] + weights.item()):
+        held = [tensor.sum() for tensor in self.model.network.state_dict().values() if tensor.is_floating_point()]
+        # In one exchange, so that a NaN on any rank ends them all, before anything is saved.
+        shared = self.ranks.mean(torch.cat([torch.stack(recent).sum(0), torch.stack(held)])).tolist()
+        if not all(map(math.isfinite, shared)):
             raise IstdError(
-                f"the loss turned NaN by step {step}; the last checkpoint is sound. Lower the learning rate"
+                f"the loss or the weights turned NaN by step {step}; no checkpoint holds them. "
+                "Train with a lower learning rate, in a new folder"
             )
+        totals = dict(zip(TERMS, shared, strict=False))
         metrics = {f"train/{term}": totals[term] / len(recent) for term in TERMS[:2]}
         if guided := sum(is_guided(past, self.config.noise) for past in range(step - len(recent), step)):
             metrics |= {f"train/{term}": totals[term] / guided for term in TERMS[2:]}
@@ -143,7 +149,8 @@ class Trainer:
         network.load_state_dict(self.state.kept_weights)
         training = {"config": asdict(self.config), "steps": self.steps} | self.state.kept
         card = replace(start.card, datasets=start.card.datasets | self.manifest.fingerprints, training=training)
-        model = Model(network, card, start.trained_frames.union(training_digests(self.shards)))
+        digests = self.ranks.on_first(lambda: training_digests(self.shards))
+        model = Model(network, card, start.trained_frames.union(digests))
         self.ranks.on_first(lambda: save_model(model, self.out / MODEL))
         return model
 

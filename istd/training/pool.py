@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count, islice
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -80,6 +81,10 @@ class PoolSource:
     walks its own seeded sequence of shards, and loads the next few while it trains on the last.
     """
 
+    keep_last: ClassVar[bool] = False
+    """Whether a pool outlives its run, for a process that trains on the same shards again and again."""
+    _kept: ClassVar[dict[tuple, Pool]] = {}
+
     def __init__(self, folder: UPath, manifest: Manifest, config: TrainConfig, rank: int, ranks: int) -> None:
         self._folder, self._crop = folder, config.crops.size
         self._gammas = {name: dataset["gamma"] for name, dataset in manifest.datasets.items()}
@@ -105,8 +110,12 @@ class PoolSource:
         self._loader = ThreadPoolExecutor(1)
         self._loading: dict[int, Future[Pool]] = {}
 
+    def window(self, step: int) -> int:
+        """The number of the pool that `step` draws from. It changes on every rank at the same step."""
+        return step // self._steps_per_pool if self._steps_per_pool else 0
+
     def at(self, step: int) -> Pool:
-        window = step // self._steps_per_pool if self._steps_per_pool else 0
+        window = self.window(step)
         if window - 1 in self._loading or window not in self._loading:
             wanted = (window, window + 1) if self._steps_per_pool else (window,)
             self._loading = {w: self._loading.get(w) or self._loader.submit(self._load, w) for w in wanted}
@@ -116,7 +125,13 @@ class PoolSource:
         start = (window * self._ranks + self._rank) * self._width
         chosen = islice(self._order(start), self._width) if self._steps_per_pool else range(self._width)
         shards = [shard for index in chosen for shard in self._groups[index]]
-        return load_pool(self._folder, shards, self._gammas, self._crop)
+        key = (*shards, self._crop)
+        pool = self._kept.get(key)
+        self._kept.clear()  # before the next is loaded, so that only one is held
+        pool = pool or load_pool(self._folder, shards, self._gammas, self._crop)
+        if self.keep_last and not self._steps_per_pool:
+            self._kept[key] = pool
+        return pool
 
     def _order(self, start: int) -> Iterator[int]:
         """The endless sequence of shuffled passes over the groups, from position `start`."""

@@ -1,8 +1,10 @@
 """The processes of a run. Alone, every exchange is a no-op."""
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
@@ -11,12 +13,16 @@ from istd.errors import IstdError
 
 Value = TypeVar("Value")
 
+HEARTBEAT_SECONDS = 0.5
+
 
 @dataclass(frozen=True)
 class Ranks:
     device: torch.device
     rank: int = 0
     size: int = 1
+    host_group: Any = None
+    """The process group for what lives on the CPU, so that exchanging it never waits for a GPU."""
 
     @property
     def first(self) -> bool:
@@ -25,26 +31,55 @@ class Ranks:
     def mean(self, values: Tensor) -> Tensor:
         if self.size == 1:
             return values
-        total = values.to(self.device, copy=True)
-        distributed.all_reduce(total)
+        total = values.clone()
+        distributed.all_reduce(total, group=self.host_group if total.is_cpu else None)
         return total / self.size
 
-    def gather(self, work: Callable[[], Value]) -> list[Value]:
-        """Every rank's result of `work`, on every rank. If one fails, all do, and none is left waiting."""
+    def together(self, work: Callable[[], Value]) -> Value:
+        """This rank's result of `work`, once every rank has its own. If one fails, all do.
+
+        The work may outlast the time-out, which is for ranks that fall silent. It must make no exchange itself.
+        """
         if self.size == 1:
-            return [work()]
-        outcome: Value | IstdError
-        try:
-            outcome = work()
-        except IstdError as error:
-            outcome = error
-        outcomes: list = [None] * self.size
-        distributed.all_gather_object(outcomes, outcome)
-        for other in outcomes:
-            if isinstance(other, IstdError):
-                raise other
-        return outcomes
+            return work()
+        failure, done = None, threading.Event()
+        with ThreadPoolExecutor(1) as thread:
+            beating = thread.submit(self._beat_until, done)
+            try:
+                result = work()
+            except IstdError as error:
+                failure = error
+            finally:
+                done.set()
+        beating.result()
+        while self._anyone_busy(False):
+            pass
+        failures = self._exchange(failure)
+        for rank, other in enumerate(failures):
+            if other:
+                raise other if all(failures) or rank == 0 else type(other)(f"rank {rank}: {other}")
+        return result
+
+    def gather(self, work: Callable[[], Value]) -> list[Value]:
+        """Every rank's result of `work`, on every rank."""
+        return self._exchange(self.together(work))
 
     def on_first(self, work: Callable[[], Value]) -> Value:
         """Do `work` once, and give every rank its result."""
-        return self.gather(lambda: [work()] if self.first else [])[0][0]
+        box: list[Any] = [self.together(lambda: work() if self.first else None)]
+        if self.size > 1:
+            distributed.broadcast_object_list(box, 0, self.host_group)
+        return box[0]
+
+    def _exchange(self, value: Value) -> list[Value]:
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value, self.host_group)
+        return values
+
+    def _beat_until(self, done: threading.Event) -> None:
+        while not done.wait(HEARTBEAT_SECONDS):
+            self._anyone_busy(True)
+
+    def _anyone_busy(self, busy: bool) -> bool:
+        return bool(self.mean(torch.tensor(float(busy))))

@@ -12,14 +12,16 @@ from istd import storage, tracking
 from istd.config import DataConfig, TrainConfig, differences
 from istd.console import log
 from istd.data import shards
+from istd.data.datasets import open_datasets
 from istd.errors import InputError
 from istd.evaluation.pictures import draw_detections, examples
 from istd.generation.actors import ray_workers
 from istd.generation.build import generate
 from istd.inference.detector import Detector, choose_device
 from istd.inference.model_file import Model
-from istd.training.deepspeed_engine import DeepSpeedEngine, join_ranks, under_launcher
+from istd.training.deepspeed_engine import DeepSpeedEngine, deepspeed_config
 from istd.training.engine import Engine
+from istd.training.launch import join_ranks, under_launcher
 from istd.training.loop import MODEL, Report, Trainer, initial_model
 from istd.training.ranks import Ranks
 from istd.training.validation import predict_shards
@@ -37,18 +39,20 @@ def run_training(
 
     Under a launcher every rank calls this. Only the first reports, runs `afterwards` and gets the model.
     """
-    folder, sources = storage.locate(out), [storage.locate(source) for source in data]
-    given = next((source for source in sources if shards.holds_shards(source)), None)
-    if given and len(sources) > 1:
-        raise InputError(f"{given}: holds shards, so it must be the only --data")
     with ExitStack() as stack:
         launched = under_launcher()
         ranks = (
             stack.enter_context(join_ranks(config.compute)) if launched else Ranks(choose_device(config.compute.device))
         )
+        folder, *sources = ranks.together(lambda: [storage.locate(location) for location in (out, *data)])
+        given = ranks.on_first(lambda: _given_shards(sources, config))
+        # What is wrong is refused before the folder is claimed, and before any long work.
         if given:
-            check_shards(given, config)
-        initial_model(config, ranks)  # a wrong network or batch is refused before any long work
+            ranks.together(lambda: check_shards(given, config))
+        _check_agreement(config, ranks)
+        ranks.together(lambda: initial_model(config, ranks))
+        if launched:
+            deepspeed_config(config, ranks.size)
         identity = shards.Manifest.load(given).fingerprints if given else sorted(map(str, sources))
         ranks.on_first(
             lambda: stack.enter_context(storage.claim(folder, {"job": "train", "data": identity} | config.recipe()))
@@ -58,11 +62,14 @@ def run_training(
             ranks.on_first(lambda: _generate(sources, source, config))
 
         trainer = Trainer(source, folder, config, ranks, DeepSpeedEngine if launched else Engine)
-        if not ranks.first:
+        params = asdict(trainer.config) | {"ranks": ranks.size, "fingerprint": trainer.manifest.fingerprints}
+        name = (tags or {}).get("mlflow.runName", folder.name)
+        run = ranks.together(
+            lambda: stack.enter_context(tracking.track_run(folder, name, params, tags)) if ranks.first else None
+        )
+        if run is None:
             trainer.run()
             return None
-        params = asdict(trainer.config) | {"ranks": ranks.size, "fingerprint": trainer.manifest.fingerprints}
-        run = stack.enter_context(tracking.track_run(folder, folder.name, params, tags))
 
         def record(step: int, metrics: dict[str, float]) -> None:
             run.log_metrics(step, metrics)
@@ -73,6 +80,27 @@ def run_training(
         afterwards(model, run)
         log.info("Wrote %s", folder / MODEL)
         return model
+
+
+def _given_shards(sources: Sequence[UPath], config: TrainConfig) -> UPath | None:
+    """The folder of shards among the `sources`, or None if they are data sets."""
+    given = next((source for source in sources if shards.holds_shards(source)), None)
+    if given and len(sources) > 1:
+        raise InputError(f"{given}: holds shards, so it must be the only --data")
+    if not given:
+        for source in sources:
+            if storage.exists(source / shards.SPLITS) and storage.exists(source / storage.CLAIM):
+                raise InputError(f"{source}: its shards are not finished; run `istd generate` again")
+        open_datasets(sources, config.layout)
+    return given
+
+
+def _check_agreement(config: TrainConfig, ranks: Ranks) -> None:
+    """Without ssh, each node is given a command of its own."""
+    first, *others = ranks.gather(lambda: asdict(config))
+    for rank, other in enumerate(others, 1):
+        if changed := differences(first, other):
+            raise InputError(f"rank {rank} has other options than rank 0 ({'; '.join(changed[:5])})")
 
 
 def check_shards(folder: UPath, config: TrainConfig) -> None:
@@ -92,7 +120,7 @@ def _generate(sources: Sequence[UPath], folder: UPath, config: TrainConfig) -> N
 def _log_files(run: tracking.Run, model: Model, source: UPath, folder: UPath, ranks: Ranks) -> None:
     run.log_file("config.json", json.dumps(model.card.training["config"], indent=1).encode())
     for path in (folder / MODEL, source / shards.MANIFEST, source / shards.CONTACT_SHEET):
-        if path.exists():
+        if storage.exists(path):
             run.log_file(path.name, storage.read(path))
     if validation := shards.Manifest.load(source).validation[:1]:
         shown = examples(predict_shards(Detector(model, ranks.device), source, validation))
