@@ -216,7 +216,7 @@ class TrainConfig(DataConfig):
     model_options: dict[str, Any] = field(default_factory=dict)
     """Arguments of the network's constructor."""
     init: str | None = None
-    """A model file to start from, or `shipped`. Its network and normalisation are kept."""
+    """A model file to start from, or `shipped`. It keeps its network, and the defaults become a short, gentle run."""
     steps: int = within(2500, 1)
     """Optimizer steps."""
     epochs: float | None = within(None, 0)

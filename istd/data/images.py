@@ -24,6 +24,7 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 SUFFIXES = (".png", ".bmp", ".jpg", ".jpeg", ".pgm", *TIFF_SUFFIXES)
 MAX_PIXELS = 80_000_000
 ASPECT_TOLERANCE = 0.02
+MIN_IS_WHITE, PALETTE = 0, 3  # values of TIFF's PhotometricInterpretation
 
 
 def list_images(folder: UPath, suffixes: tuple[str, ...] = SUFFIXES) -> list[UPath]:
@@ -45,7 +46,7 @@ def read_frame(path: UPath) -> np.ndarray:
 
 def _read_pixels(path: UPath) -> np.ndarray:
     """One image, with its channels in OpenCV's order."""
-    if path.suffix.lower() in TIFF_SUFFIXES:
+    if is_tiff(path):
         pages = list(islice(read_pages(path), 2))
         if len(pages) != 1:
             raise InputError(f"{path}: holds {count_pages(path)} frames, where one is expected")
@@ -67,6 +68,17 @@ def encode(pixels: np.ndarray, suffix: str = ".png") -> bytes:
     if pixels.dtype == bool:
         pixels = pixels.view(np.uint8) * np.uint8(255)
     return cv2.imencode(suffix, pixels)[1].tobytes()
+
+
+def is_tiff(path: UPath) -> bool:
+    """Some cameras' software saves PNG under the name of a TIFF."""
+    try:
+        if path.suffix.lower() in TIFF_SUFFIXES:
+            with path.open("rb") as file:
+                return file.read(2) in (b"II", b"MM")
+    except OSError:
+        pass  # reading it will name the fault
+    return False
 
 
 def read_pages(path: UPath) -> Iterator[np.ndarray]:
@@ -115,19 +127,18 @@ def _open_tiff(path: UPath) -> Iterator["TiffFile"]:
 
 def _hidden_pages(tiff: "TiffFile") -> int:
     """ImageJ saves a stack of over 4 GB with the header of its first page alone."""
-    if len(tiff.pages) == 1 and tiff.is_imagej and tiff.series[0].is_truncated:
-        return tiff.series[0].size // tiff.pages.first.size
-    return 0
+    images = (tiff.imagej_metadata or {}).get("images", 1)
+    return images if images > len(tiff.pages) == 1 else 0
 
 
 def _as_shown(pixels: np.ndarray, page: "TiffPage") -> np.ndarray:
-    if page.photometric.name == "PALETTE" and page.colormap is not None and not page.parent.is_imagej:
+    if page.photometric == PALETTE and page.colormap is not None and not page.parent.is_imagej:
         pixels = (page.colormap.T[pixels.astype(int)] >> 8).astype(np.uint8)
     elif page.axes.startswith("S"):
         pixels = np.moveaxis(pixels, 0, 2)
     if pixels.dtype == bool:
         pixels = pixels.astype(np.uint8) * np.uint8(255)
-    if page.photometric.name == "MINISWHITE" and pixels.dtype == np.uint8:  # deeper values are measurements
+    if page.photometric == MIN_IS_WHITE and pixels.dtype == np.uint8:  # deeper values are measurements
         pixels = ~pixels
     if pixels.ndim == 3:
         pixels = pixels[..., {2: [0, 0, 0, 1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[pixels.shape[2]]]

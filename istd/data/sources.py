@@ -14,7 +14,7 @@ from upath import UPath
 from istd import storage
 from istd.console import track
 from istd.data.datasets import distinct_names
-from istd.data.images import SUFFIXES, TIFF_SUFFIXES, as_frame, count_pages, list_images, read_frame, read_pages
+from istd.data.images import SUFFIXES, as_frame, count_pages, is_tiff, list_images, read_frame, read_pages
 from istd.errors import InputError, refuse_all
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".wmv", ".h264", ".h265")
@@ -52,7 +52,7 @@ def read_frames(location: storage.Location) -> Iterator[np.ndarray]:
         from istd.data.video import read_video  # late: FFmpeg is slow to load
 
         yield from read_video(path)
-    elif path.suffix.lower() in TIFF_SUFFIXES:
+    elif is_tiff(path):
         for number, page in enumerate(read_pages(path)):
             yield as_frame(page, f"{path}, frame {number}" if number else str(path))
     else:
@@ -131,6 +131,6 @@ def _describe(path: UPath, name: str) -> Source:
             from istd.data.video import describe_video
 
             return Source(path, name, *describe_video(path))
-        return Source(path, name, count_pages(path) if path.suffix.lower() in TIFF_SUFFIXES else 1)
+        return Source(path, name, count_pages(path) if is_tiff(path) else 1)
     except InputError:
         return Source(path, name)  # reading it will name the fault

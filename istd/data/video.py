@@ -38,11 +38,19 @@ def read_video(path: UPath) -> Iterator[np.ndarray]:
                 check_size(path, (frame.width, frame.height))
                 deep = frame.format.components[0].bits > 8
                 yield np.array(frame.to_ndarray(format="gray16le" if deep else "gray"))
-                frames, end = frames + 1, max(end, frame.time or 0)
-        # A file cut between two packets ends without an error. One with dropped frames still lasts its time.
-        reached = end * (stream.average_rate or 0) + 2 >= stream.frames
-        if not frames or (packets < stream.frames and not reached):
+                frames += 1
+                end = max(end, (frame.time or 0) + float((frame.duration or 0) * (frame.time_base or 0)))
+        if not frames or _ends_early(container, stream, packets, end):
             raise InputError(f"{path}: is truncated after frame {frames}")
+
+
+def _ends_early(container: InputContainer, stream: av.VideoStream, packets: int, end: float) -> bool:
+    """A file cut between two packets ends without an error. One with dropped frames still lasts its time."""
+    rate = stream.average_rate or DEFAULT_RATE
+    if stream.frames:
+        return packets < stream.frames and end < (stream.frames - 1) / rate
+    timed = "matroska" in container.format.name and len(container.streams) == 1  # sound may go on for longer
+    return timed and end < (container.duration or 0) / av.time_base - 2 / rate
 
 
 @contextmanager
@@ -54,7 +62,7 @@ def _open_video(path: UPath) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         ):
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
-                raise InputError(f"{path}: holds no video that can be decoded")
+                raise InputError(f"{path}: is truncated, or holds no video that can be decoded")
             check_size(path, (stream.codec_context.width, stream.codec_context.height))
             yield container, stream
     except (av.FFmpegError, OSError) as error:

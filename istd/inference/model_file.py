@@ -68,7 +68,7 @@ def load_model(location: storage.Location | None = None, plugin: str | None = No
     path = storage.locate(location or SHIPPED)
     tensors, stored = read_tensors(path, "model", FORMAT)
     try:
-        card = ModelCard(**stored | {"preprocessing": Preprocessing(**stored["preprocessing"])})
+        card = ModelCard(preprocessing=Preprocessing(**stored.pop("preprocessing")), **stored)
         trained_frames = frozenset(tensors.pop(TRAINED_FRAMES).tolist())
         if registry.is_plugin(card.network) and card.network != plugin:
             raise InputError(f"it would import {card.network}; if you trust that code, give --plugin {card.network}")

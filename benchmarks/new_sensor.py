@@ -1,0 +1,78 @@
+"""The table of docs/new-sensor.md: one data set plays a new sensor, with 0, 10 and 50 labelled frames.
+
+python -m benchmarks.new_sensor --sensor IRSTD-1K --others NUAA-SIRST NUDT-SIRST --model FILE --out DIR
+
+The model must never have seen the sensor. The same command resumes.
+"""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from benchmarks.timing import command
+from istd.config import Layout, Split
+from istd.data.datasets import Sample, open_datasets
+from istd.data.images import encode
+from istd.evaluation.scoring import select
+from istd.inference.model_file import load_model
+
+TARGET_FREE_FRAMES = 400
+HALO = np.ones((11, 11), np.uint8)  # a target glows past its label
+
+
+def paint_out(samples: list[Sample], folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for sample in samples:
+        frame, mask = sample.read()
+        painted = cv2.inpaint(frame, cv2.dilate(mask.astype(np.uint8), HALO), 3, cv2.INPAINT_TELEA)
+        (folder / f"{sample.name}.png").write_bytes(encode(painted))
+    return folder
+
+
+def copy_labelled(samples: list[Sample], folder: Path) -> Path:
+    for kind in ("images", "masks"):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+    for sample in samples:
+        shutil.copyfile(sample.image, folder / "images" / Path(sample.image).name)
+        shutil.copyfile(sample.mask, folder / "masks" / Path(sample.mask).name)
+    (folder / "train.txt").write_text("\n".join(sample.name for sample in samples))
+    return folder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sensor", required=True)
+    parser.add_argument("--others", nargs="+", required=True)
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--split", choices=("val", "test"), default="test")
+    options = parser.parse_args()
+
+    training = select(open_datasets([options.sensor], Layout()), "train", Split())
+    training = [training[index] for index in np.random.default_rng(0).permutation(len(training))]
+    adapt = ("adapt", paint_out(training[-TARGET_FREE_FRAMES:], options.out / "target-free"), "--model", options.model)
+    runs = {"adapt": adapt, "adapt --data": (*adapt, "--data", *options.others)}
+    for count in (10, 50):
+        labelled = copy_labelled(training[:count], options.out / f"labelled-{count}")
+        runs[f"train --init, {count} frames"] = ("train", "--data", labelled, "--init", options.model)
+
+    print("| Model | IoU % | Pd % | Fa 1e-6 | Threshold | Seconds |\n|---|---|---|---|---|---|")
+    report("as it is", options.model, 0, options)
+    for number, (name, arguments) in enumerate(runs.items()):
+        taken = command(*arguments, "--out", options.out / f"run-{number}")[0]
+        report(name, options.out / f"run-{number}" / "model.safetensors", taken, options)
+
+
+def report(name: str, model: Path, taken: float, options: argparse.Namespace) -> None:
+    output = command("evaluate", "--data", options.sensor, "--model", model, "--split", options.split, "--json")[2]
+    [scores] = json.loads(output).values()
+    figures = f"{100 * scores['iou']:.1f} | {100 * scores['pd']:.1f} | {1e6 * scores['fa']:.1f}"
+    print(f"| {name} | {figures} | {load_model(model).card.threshold:.3g} | {taken:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,200 @@
+import csv
+import json
+import os
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+import tifffile
+
+from istd import Confirmer, Detector, Target, read_frames
+from istd.inference.model_file import load_model, save_model
+from istd.inference.predict import Outputs, predict
+from istd.inference.temporal import find_hot_pixels
+from tests.support import save, scene, write_video
+
+
+@pytest.fixture
+def run(istd, model_file, tmp_path):
+    return lambda *arguments: istd("predict", *arguments, "--out", tmp_path / "out", "--model", model_file, "--json")
+
+
+def rows(tmp_path):
+    with (tmp_path / "out/detections.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def places(tmp_path):
+    return [(int(row["frame"]), round(float(row["y"])), round(float(row["x"]))) for row in rows(tmp_path)]
+
+
+def picture(path):
+    return next(read_frames(path))
+
+
+def flight(frames, **options):
+    return [scene(targets=[(40, 20 + 4 * index)], seed=index, **options)[0] for index in range(frames)]
+
+
+def test_files_agree_with_the_api(run, model_file, tmp_path):
+    frame = scene(targets=[(40, 60), (70, 20)])[0]
+    source = save(tmp_path / "in/=1+1 红,外.png", frame)
+    code, result, _ = run(source.parent, "--overlays", "--probabilities", "--coco")
+    assert (code, result) == (0, {"frames": 1, "targets": 2})
+    detection = Detector.load(model_file)(frame)
+    assert np.array_equal(picture(tmp_path / "out/masks" / source.name), detection.mask * 255)
+    assert np.abs(picture(tmp_path / "out/probabilities" / source.name) / 255 - detection.probabilities).max() < 0.003
+    changed = picture(tmp_path / "out/overlays" / source.name) != frame
+    assert changed[30:50, 50:70].any()
+    assert not changed[detection.mask].any()
+
+    assert list(rows(tmp_path)[0]) == ["source", "frame", "x", "y", "width", "height", "area", "score"]
+    coco = json.loads((tmp_path / "out/coco.json").read_text())
+    assert coco["images"] == [{"id": 1, "file_name": str(source), "frame": 0, "height": 96, "width": 128}]
+    for row, annotation, target in zip(rows(tmp_path), coco["annotations"], detection.targets, strict=True):
+        assert row["source"] == str(source)  # a path, which no spreadsheet takes for a formula
+        assert [float(row[key]) for key in ("x", "y", "area")] == pytest.approx([target.x, target.y, target.area], 0.01)
+        assert annotation["bbox"] == [target.left, target.top, target.width, target.height]
+        runs = annotation["segmentation"]["counts"]
+        decoded = np.repeat(np.arange(len(runs)) % 2, runs).reshape(128, 96).T
+        assert np.array_equal(decoded, detection.only([target]).mask)
+
+
+@pytest.mark.parametrize("kind", ["video", "deep video", "stack", "float stack"])
+def test_sequences(run, tmp_path, kind):
+    deep = {"background": 8000, "peak": 60, "dtype": np.float32 if "float" in kind else np.uint16}
+    frames = flight(5, shape=(95, 127), **{} if kind == "video" else deep)
+    if "video" in kind:
+        source = write_video(tmp_path / "clip.mkv", frames)
+    else:
+        tifffile.imwrite(source := tmp_path / "clip.tif", np.array(frames))
+    assert run(source, "--overlays")[0] == 0
+    assert places(tmp_path) == [(index, 40, 20 + 4 * index) for index in range(5)]
+    assert picture(tmp_path / "out/masks/clip/000004.png")[40, 36] == 255
+    assert len(list(read_frames(tmp_path / "out/overlays/clip.mp4"))) == 5
+
+
+def test_the_same_name_in_two_folders(run, tmp_path):
+    for folder, column in (("day", 30), ("night", 90)):
+        save(tmp_path / folder / "a.png", scene(targets=[(40, column)])[0])
+    assert run(tmp_path / "day", tmp_path / "night")[0] == 0
+    assert (
+        picture(tmp_path / "out/masks/day/a.png")[40, 30] == picture(tmp_path / "out/masks/night/a.png")[40, 90] == 255
+    )
+
+
+def test_bad_files_are_named_and_the_others_done(run, tmp_path):
+    good = save(tmp_path / "in/good.png", scene()[0])
+    (tmp_path / "in/cut.png").write_bytes(good.read_bytes()[:200])
+    (tmp_path / "in/empty.mp4").write_bytes(b"")
+    save(tmp_path / "in/nan.tif", np.full((40, 40), np.nan, np.float32))
+    code, _, errors = run(tmp_path / "in")
+    assert code == 2
+    assert all(name in errors for name in ("cut.png", "empty.mp4", "nan.tif"))
+    assert [row["source"] for row in rows(tmp_path)] == [str(good)]
+
+
+def test_file_name_that_is_not_unicode(run, tmp_path):
+    name = os.fsdecode("红外".encode("gbk") + b".png")
+    save(tmp_path / "in" / name, scene()[0])
+    assert run(tmp_path / "in", "--coco")[0] == 0
+    assert (tmp_path / "out/masks" / name).exists()
+    assert os.fsencode(name) in (tmp_path / "out/detections.csv").read_bytes()
+
+
+def test_a_stopped_run_keeps_its_rows_and_resumes(run, tmp_path, monkeypatch):
+    frames = flight(12)
+    for index, frame in enumerate(frames):
+        save(tmp_path / f"in/{index}.png", frame)
+    seen, stop, call = [], [frames[8]], Detector.__call__
+
+    def watched(detector, frame):
+        if any(np.array_equal(frame, own) for own in stop):
+            raise KeyboardInterrupt
+        seen.append(frame)
+        return call(detector, frame)
+
+    monkeypatch.setattr(Detector, "__call__", watched)
+    assert run(tmp_path / "in")[0] == 130
+    assert len(rows(tmp_path)) == 8
+    seen.clear(), stop.clear()
+    save(tmp_path / "in/0.png", scene(targets=[(70, 90)])[0])
+    (tmp_path / "out/masks/1.png").unlink()
+    assert run(tmp_path / "in")[1] == {"frames": 12, "targets": 12}
+    assert len(seen) <= 7
+    assert places(tmp_path) == [(0, 70, 90)] + [(0, 40, 20 + 4 * index) for index in range(1, 12)]
+    assert (tmp_path / "out/masks/1.png").exists()
+
+
+def test_a_folder_of_another_job_is_left_alone(run, istd, model_file, tmp_path):
+    source = save(tmp_path / "in/a.png", scene()[0])
+    assert run(source)[0] == 0
+    before = (tmp_path / "out/detections.csv").read_bytes()
+    other = load_model(model_file)
+    other.network.head.bias.data += 1
+    save_model(other, tmp_path / "other.safetensors")
+    for code, _, errors in (
+        run(source, "--threshold", 0.9),
+        run(shutil.copy(source, tmp_path / "b.png")),
+        istd("predict", source, "--out", tmp_path / "out", "--model", tmp_path / "other.safetensors"),
+    ):
+        assert (code, "holds another job" in errors) == (2, True)
+    assert (tmp_path / "out/detections.csv").read_bytes() == before
+    assert "holds other files" in istd("predict", source.parent, "--out", source.parent, "--model", model_file)[2]
+
+
+def test_output_inside_the_input_is_not_read_again(run, tmp_path):
+    save(tmp_path / "a.png", scene()[0])
+    assert run(tmp_path)[1] == run(tmp_path, "--overlays")[1] == {"frames": 1, "targets": 1}
+    assert (tmp_path / "out/overlays/a.png").exists()
+
+
+def test_memory_is_flat_in_the_frame_count(model_file, tmp_path):
+    detector, peaks = Detector.load(model_file), []
+    for count in (40, 400):
+        video = write_video(tmp_path / f"{count}.mkv", flight(8) * (count // 8))
+        tracemalloc.start()
+        predict(detector, [video], tmp_path / f"out{count}", Outputs(masks=False, coco=True))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 100 * 96 * 128  # far less than keeping the other 360 frames
+
+
+@pytest.mark.parametrize("kind", ["video", "folder"])
+def test_confirm_drops_a_flash_and_keeps_a_moving_target(run, tmp_path, kind):
+    frames = flight(11)
+    frames[5] = scene(targets=[(40, 40), (75, 100)])[0]
+    frames[7] = scene(targets=[])[0]
+    for index, frame in enumerate(frames):
+        save(tmp_path / f"folder/{index}.png", frame)
+    assert (
+        run(write_video(tmp_path / "v.mkv", frames) if kind == "video" else tmp_path / "folder", "--confirm", 3, 5)[0]
+        == 0
+    )
+    assert [place[1:] for place in places(tmp_path)] == [(40, 20 + 4 * index) for index in (2, 3, 4, 5, 6, 8, 9, 10)]
+    mask = picture(tmp_path / "out/masks" / ("v/000005.png" if kind == "video" else "5.png"))
+    assert (mask[40, 40], mask[75, 100]) == (255, 0)
+
+
+def test_confirm_gives_each_track_one_target_and_forgets():
+    def at(*columns):
+        return [Target(x, 0, x, 0, 1, 1, 1, 1) for x in columns]
+
+    confirm = Confirmer(2, 3)
+    passed = [confirm(targets) for targets in (at(50), at(55, 51), at(), at(), at(54), at(54))]
+    assert passed == [[], at(51), [], [], [], at(54)]
+
+
+def test_more_hits_than_frames_is_refused_before_the_folder_is_made(run, tmp_path):
+    code, _, errors = run(save(tmp_path / "a.png", scene()[0]), "--confirm", 5, 3)
+    assert (code, "not 5 of 3" in errors, (tmp_path / "out").exists()) == (2, True, False)
+
+
+def test_hot_pixels_go_and_a_hovering_target_stays(run, tmp_path):
+    frames = np.array([scene(seed=seed)[0] for seed in range(35)])
+    frames[:, [20, 95], [100, 0]], frames[:, 70, 30] = 255, 0
+    assert np.argwhere(find_hot_pixels(frames[:8])).tolist() == [[20, 100], [70, 30], [95, 0]]
+    assert run(write_video(tmp_path / "v.mkv", frames), "--hot_pixels", "--overlays")[0] == 0
+    assert places(tmp_path) == [(index, 40, 60) for index in range(35)]
+    assert max(frame[20, 100] for frame in read_frames(tmp_path / "out/overlays/v.mp4")) < 80

@@ -1,0 +1,46 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import istd
+from tests.support import scene, write_video
+
+
+def test_every_exported_name_exists():
+    assert [getattr(istd, name).__name__ for name in istd.__all__] == istd.__all__
+    assert not hasattr(istd, "nothing")
+
+
+def test_alignment_lands_on_the_reference():
+    dim, bright = scene(background=40)[0], scene(background=150)[0]
+    assert istd.align(dim, istd.find_gamma([dim], [bright])).mean() == pytest.approx(bright.mean() / 255, abs=1e-3)
+
+
+def test_fusion_adds_a_target_and_keeps_the_old_one():
+    background, mask = scene()
+    examples = [scene(background=120, seed=seed) for seed in range(3)]
+    fused = istd.fuse(background, [(frame, own * np.uint8(255)) for frame, own in examples], mask, top_k=2)
+    assert len(fused) == 2
+    for sample in fused:
+        assert sample.mask.sum() == 2 * mask.sum()
+        assert sample.image[sample.mask & ~mask].max() == pytest.approx(150 / 255, abs=0.03)
+
+
+def test_score_takes_masks_and_probabilities_and_checks_them():
+    mask = scene()[1]
+    assert istd.score([np.where(mask, 0.9, 0.1), mask * 255], [mask, mask])["iou"] == 1
+    for predictions in ([mask, mask], [mask[:1]], mask):
+        with pytest.raises(istd.InputError):
+            istd.score(predictions, [mask])
+
+
+def test_the_documented_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_video(tmp_path / "clip.mp4", [scene(seed=seed)[0] for seed in range(4)], "h264")
+    names = {"frames": [scene()[0]], "masks": [scene()[1]], "new_frames": [scene(background=120, targets=[])[0]]}
+    for block in re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/predict.md").read_text(), re.S):
+        if "onnx" not in block:
+            exec(block, names)
+    assert names["scores"]["pd"] == len(names["samples"]) == len(names["confirmed"]) == 1

@@ -1,0 +1,64 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from istd import Detector, InputError
+from istd.data.sources import find_sources
+from istd.workflows.adapt.footage import cut_footage
+from istd.workflows.adapt.planting import plant
+from tests.support import save, scene, write_video
+
+
+def clip(seed, frames=6):
+    """A black-hot sensor whose blemishes, bright spots with a dark rim, look like targets to a model new to it."""
+    rng = np.random.default_rng(seed)
+    for index in range(frames):
+        frame = scene(targets=[], seed=100 * seed + index)[0]
+        for row, column in rng.integers(8, 85, (3, 2)):
+            frame[row - 2 : row + 5, column - 2 : column + 5] = 0
+            frame[row : row + 3, column : column + 3] = 150
+        yield 255 - frame
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_adapting_removes_false_alarms_and_keeps_targets(istd, model_file, datasets, tmp_path, labelled):
+    clips = [write_video(tmp_path / f"{seed}.mkv", list(clip(seed))) for seed in range(4)]
+    out, data = tmp_path / "out", ["--data", datasets[0]] if labelled else []
+    options = ("--polarity", "dark", "--false_alarms", 0.3, "--steps", 40, "--optimizer.muon_lr", 0.01, "--json")
+    code, result, errors = istd("adapt", *clips, "--out", out, "--model", model_file, *options, *data)
+    assert code == 0, errors
+    assert result["before"]["false_per_frame"] > 2
+    assert result["after"]["false_per_frame"] <= 0.5
+    assert result["after"]["planted_pd"] > (result["threshold_alone"] or {"planted_pd": 0})["planted_pd"]
+    with (out / "likely-targets.csv").open() as file:
+        assert len(list(csv.DictReader(file))) == result["likely_targets"] > 48
+    assert "likely-targets.png" in errors
+
+    parts = json.loads((out / "adaptation.json").read_text())["parts"]
+    assert [len({name.split("/")[0] for name in names}) for names in parts.values()] == [2, 1, 1]
+    assert set(json.loads((out / "shards/splits.json").read_text())["new sensor"]["train"]) == set(parts["tuning"])
+    adapted = Detector.load(out / "model.safetensors")
+    assert adapted.threshold == result["after"]["threshold"]
+    assert [(round(t.y), round(t.x)) for t in adapted(255 - scene()[0]).targets] == [(40, 60)]
+
+
+def test_one_clip_is_cut_in_time(tmp_path):
+    video = write_video(tmp_path / "a.mkv", list(clip(0, 15)))
+    parts = [[frame.number for frame in part] for part in cut_footage(find_sources([video]), 8, 0)]
+    assert parts == [[0, 2, 4, 6], [8, 10], [12, 14]]
+
+
+def test_too_few_frames_are_refused(tmp_path):
+    with pytest.raises(InputError, match="at least 3 frames"):
+        cut_footage(find_sources([save(tmp_path / "a.png", scene()[0])]), 8, 0)
+
+
+def test_simulated_targets_are_bright_labelled_and_varied():
+    flat = np.full((60, 300), 0.3, np.float32)
+    planted = list(plant([flat], [], 50, np.random.default_rng(0)))
+    assert len(planted) == 100
+    assert all(image[mask].min() > image[~mask].max() for image, mask, _ in planted)
+    areas = [mask.sum() for _, mask, _ in planted]
+    assert min(areas) < 10 < 80 < max(areas)

@@ -1,0 +1,143 @@
+import json
+
+import numpy as np
+import pytest
+
+from istd import Detector
+from istd.evaluation.operating_point import choose_threshold, new_curves
+from tests.support import save, scene, write_dataset
+
+
+@pytest.fixture
+def score(istd):
+    def run(root, predictions, *options):
+        code, result, errors = istd("evaluate", "--data", root, "--predictions", predictions, "--json", *options)
+        return result[root.name] if code == 0 else errors
+
+    return run
+
+
+def squares(*corners, shape=(96, 128)):
+    mask = np.zeros(shape, bool)
+    for top, left in corners:
+        mask[top : top + 2, left : left + 2] = True
+    return mask
+
+
+def test_outside_predictions_score_the_counts_of_basicirstd(real_data, score, tmp_path):
+    source, predictions = real_data / "NUAA-SIRST", real_data / "checks/resunet-nuaa"
+    assert "has no prediction for Misc_111" in score(source, predictions)
+    for kind in ("images", "masks"):
+        (tmp_path / kind).symlink_to(source / kind)
+    listed = next(source.glob("img_idx/test*")).read_text().split()
+    (tmp_path / "test.txt").write_text("\n".join(name for name in listed if name != "Misc_111"))
+    scores = score(tmp_path, predictions)
+    assert (scores["frames"], scores["targets"]) == (213, 262)
+    assert (scores["iou"], scores["pd"], scores["fa_legacy"]) == (7108 / 9369, 249 / 262, 546 / 14_505_578)
+    assert scores["fa"] >= scores["fa_legacy"]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [
+        (0, 1, np.uint8),
+        (0, 255, np.uint8),
+        (127, 128, np.uint8),
+        (0, 255, np.uint16),
+        (9, 40000, np.uint16),
+        (0.4, 0.6, np.float32),
+    ],
+)
+def test_one_hit_and_two_false_blobs_however_they_are_saved(score, tmp_path, low, high, dtype):
+    root, suffix = write_dataset(tmp_path / "set", "ab"), ".tif" if dtype == np.float32 else ".png"
+    for name, truth, predicted in (("a", [(9, 9)], [(9, 9), (30, 30), (60, 60)]), ("b", [], [])):
+        save(root / f"masks/{name}.png", squares(*truth))
+        save(tmp_path / f"saved/{name}{suffix}", np.where(squares(*predicted), high, low).astype(dtype))
+    expected = {
+        "iou": 1 / 3,
+        "niou": 1 / 3,
+        "pd": 1,
+        "fa": 8 / (2 * 96 * 128),
+        "fa_legacy": 0,
+        "frames": 2,
+        "targets": 1,
+    }
+    assert score(root, tmp_path / "saved", "--split", "all") == expected
+
+
+def test_missing_and_bad_predictions_are_named(score, tmp_path):
+    root = write_dataset(tmp_path / "set", "abc")
+    save(tmp_path / "saved/a.tif", np.full((96, 128), -7, np.float32))
+    (tmp_path / "saved/b.png").write_bytes(b"")
+    assert "has no prediction for c" in score(root, tmp_path / "saved", "--split", "all")
+    save(tmp_path / "saved/c.png", squares())
+    errors = score(root, tmp_path / "saved", "--split", "all")
+    assert "a.tif: runs from -7" in errors
+    assert "b.png" in errors
+
+
+def test_without_targets_pd_is_null_and_fa_is_given(score, tmp_path):
+    root = write_dataset(tmp_path / "set", "a", targets=[])
+    scores = score(root, save(tmp_path / "saved/a.png", squares((5, 5))).parent, "--split", "all")
+    assert (scores["pd"], scores["niou"], scores["fa"]) == (None, None, 4 / (96 * 128))
+
+
+def test_model_and_its_saved_masks_score_the_same(istd, score, datasets, model_file, tmp_path):
+    root = datasets[2]
+    istd("predict", root / "images", "--out", tmp_path / "out", "--model", model_file)
+    _, direct, errors = istd(
+        "evaluate", "--data", root, "--model", model_file, "--json", "--curves", tmp_path / "c.json"
+    )
+    assert direct[root.name] == score(root, tmp_path / "out")
+    assert direct[root.name]["iou"] > 0.3
+    assert len(json.loads((tmp_path / "c.json").read_text())[root.name]) == 100
+    assert "was trained on" not in errors
+    assert "was trained on" in istd("evaluate", "--data", root, "--model", model_file, "--split", "all")[2]
+
+
+def test_threshold_comes_from_validation_frames_alone(score, tmp_path):
+    """Validation frame i has a false alarm of strength 0.6 + 0.03 i. Test frames have a stronger one."""
+    val, test = [f"v{index}" for index in range(9)], ["t0", "t1"]
+    root = write_dataset(tmp_path / "set", [*val, *test, "train"])
+    (root / "val.txt").write_text("\n".join(val))
+    (root / "test.txt").write_text("\n".join(test))
+    for name, strength in zip(val + test, [*(0.6 + 0.03 * np.arange(9)), 0.95, 0.95], strict=True):
+        save(root / f"masks/{name}.png", squares((9, 9)))
+        save(tmp_path / f"saved/{name}.tif", (0.99 * squares((9, 9)) + strength * squares((50, 50))).astype(np.float32))
+    scores = score(root, tmp_path / "saved", "--false_alarms", 0.3)
+    assert 0.78 <= scores["threshold"] < 0.81  # two false alarms in nine frames, and room for one in a tenth
+    assert (scores["pd"], scores["false_per_frame"]) == (1, 1)
+
+
+def test_choice_of_threshold():
+    def curves(target, alarm, frames=30):
+        own = new_curves()
+        for _ in range(frames):
+            own.add(np.float32(target * squares((9, 9)) + alarm * squares((50, 50))), squares(*[(9, 9)] * bool(target)))
+        return [own]
+
+    assert choose_threshold(plain := curves(0.9, 0), plain, 0.1) == 0.5
+    assert 0.25 < choose_threshold(faint := curves(0.3, 0.1), faint, 0.1) < 0.3
+    assert choose_threshold(few := curves(0.3, 0.1, frames=3), few, 0.1) == 0.5
+    assert 0.2 <= choose_threshold(empty := curves(0, 0.2), empty, 0.1) < 0.23
+    assert choose_threshold(hopeless := curves(0.9, 1), hopeless, 0.1) is None
+
+
+def test_threshold_is_stored_in_a_model_file(istd, datasets, model_file, tmp_path):
+    arguments = ("evaluate", "--data", *datasets, "--json")
+    tuning = ("--model", model_file, "--false_alarms", 1, "--save", tmp_path / "tuned.safetensors")
+    tuned = istd(*arguments, *tuning)[1]
+    assert Detector.load(tmp_path / "tuned.safetensors").threshold == tuned["sim-cloud"]["threshold"]
+    for name, scores in istd(*arguments, "--model", tmp_path / "tuned.safetensors")[1].items():
+        assert scores.items() <= tuned[name].items()
+    assert "exists" in istd(*arguments, *tuning)[2]
+
+
+def test_frames_that_were_trained_on_set_no_threshold(istd, datasets, shards, model_file, tmp_path):
+    trained = next(iter(json.loads((shards / "splits.json").read_text())["sim-cloud"]["train"]))
+    for kind, pixels in zip(("images", "masks"), scene(), strict=True):
+        save(tmp_path / kind / "other.png", pixels)
+        (tmp_path / kind / "seen.png").symlink_to(datasets[0] / kind / f"{trained}.png")
+    (tmp_path / "val.txt").write_text("seen")
+    code, _, errors = istd("evaluate", "--data", tmp_path, "--model", model_file, "--false_alarms", 1)
+    assert (code, "trained on its validation frames" in errors) == (2, True)

@@ -1,0 +1,46 @@
+import json
+
+import numpy as np
+import pytest
+
+from istd import read_frames
+from tests.support import save, scene, write_dataset, write_video
+
+
+def test_gammas_and_splits_are_those_of_generate(istd, datasets, shards):
+    code, result, _ = istd("inspect", datasets[0].parent, "--json")
+    manifest = json.loads((shards / "manifest.json").read_text())
+    assert (code, result["reference"], result["problems"]) == (0, manifest["reference"], [])
+    for name, own in manifest["datasets"].items():
+        assert result["datasets"][name]["gamma"] == pytest.approx(own["gamma"])
+        assert result["datasets"][name]["splits"] == own["frames"]
+    assert result["datasets"]["sim-raw16"]["depths"] == {"uint16": 16}
+
+
+def test_figures_near_duplicates_and_pictures(istd, tmp_path):
+    root = write_dataset(tmp_path / "$x^$ [bold]<b>", "abcd")
+    for kind, empty, again in zip(("images", "masks"), scene(targets=[]), scene(targets=[(20, 30)]), strict=True):
+        save(root / kind / "empty.png", empty)
+        save(root / kind / "a again.png", again)
+    (root / "test.txt").write_text("a again\nd")
+    code, text, _ = istd("inspect", root, "--out", tmp_path / "out", "--split.val_share", 0)
+    assert code == 0
+    assert f"{root.name}/a again (test) is like {root.name}/a" in text
+    result = json.loads((tmp_path / "out/inspection.json").read_text())
+    assert len(result["near_duplicates"]) == 1
+    own = result["datasets"][root.name]
+    assert (own["empty_frames"], own["targets"], own["sizes"]) == (1, 5, {"128x96": 6})
+    assert own["area"]["median"] == scene()[1].sum()
+    assert own["contrast"]["median"] == pytest.approx(90 / 255, abs=0.02)
+    for name in ("frames", "distributions", "near-duplicates"):
+        assert next(read_frames(tmp_path / f"out/{name}.png")).std() > 5
+
+
+def test_gap_to_an_unlabelled_sensor_and_dark_targets(istd, tmp_path):
+    root = write_dataset(tmp_path / "set", "abcde", background=128, peak=-60)
+    write_video(tmp_path / "clip.mkv", [scene(background=64, targets=[])[0]] * 3)
+    _, result, errors = istd("inspect", root, tmp_path / "clip.mkv", "--json")
+    sensor = result["datasets"][tmp_path.name]
+    assert (sensor["frames"], result["reference"]) == (3, "set")
+    assert sensor["gamma"] == pytest.approx(np.log(64 / 255) / np.log(128 / 255), abs=0.02)
+    assert "--polarity dark" in errors
