@@ -3,21 +3,18 @@ from pathlib import Path
 
 from istd import storage
 from istd.cli.common import Parser, print_result, table
-from istd.cli.studies import add_study_options, course_of, plan_table, study_of
+from istd.cli.studies import add_study_options, course_of, parse_study, plan_table, study_of
 from istd.console import log
 from istd.errors import InputError
 from istd.workflows.studies.design import NAMED
 
 
 def run(argv: Sequence[str]) -> None:
-    parser = Parser("ablate")
-    parser.add_argument("studies", nargs="+", help=f"`all`, a YAML file of your own, or any of: {', '.join(NAMED)}.")
-    add_study_options(parser)
-    arguments = parser.parse_args(argv)
+    arguments = _parser().parse_args(argv)
     out = storage.locate(arguments.out)
     courses = []
     for name, file in _files(arguments.studies).items():
-        own = parser.parse_args([f"--config={file}", *argv])  # the user's options win over the study's
+        own = parse_study(_parser(), [f"--config={file}", *argv])  # the user's options win over the study's
         courses.append(course_of(study_of(name, "ablation", own), own, out / name))
 
     from istd.workflows.studies.run import run_studies
@@ -34,6 +31,13 @@ def run(argv: Sequence[str]) -> None:
         print_result(None, False, shown.title)
         print_result(None, False, table(shown.header, shown.text_rows()))
     log.info("`istd report` makes the tables and plots, and `istd ui` shows the runs")
+
+
+def _parser() -> Parser:
+    parser = Parser("ablate")
+    parser.add_argument("studies", nargs="+", help=f"`all`, a YAML file of your own, or any of: {', '.join(NAMED)}.")
+    add_study_options(parser)
+    return parser
 
 
 def _files(wanted: Sequence[str]) -> dict[str, Path]:

@@ -1,11 +1,12 @@
 """What `sweep` and `ablate` share."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import jsonargparse
 
 from istd.cli.common import Parser, options_of, table
-from istd.config import TrainConfig
+from istd.config import FINE_TUNING, TrainConfig
 from istd.workflows.studies.design import Design, Resources
 from istd.workflows.studies.trials import Kind, Study
 
@@ -25,6 +26,14 @@ def add_study_options(parser: Parser) -> None:
     parser.add_class_arguments(Design, skip={"seeds"})
     parser.add_class_arguments(Resources, "resources")
     parser.add_options(TrainConfig())
+
+
+def parse_study(parser: Parser, argv: Sequence[str]) -> jsonargparse.Namespace:
+    arguments = parser.parse_args(argv)
+    if arguments.init:  # as in `istd train`
+        parser.change_defaults(FINE_TUNING)
+        arguments = parser.parse_args(argv)
+    return arguments
 
 
 def study_of(name: str, kind: Kind, arguments: jsonargparse.Namespace) -> Study:

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from istd import storage
 from istd.cli.common import Parser, print_result, table
-from istd.cli.studies import add_study_options, course_of, plan_table, study_of
+from istd.cli.studies import add_study_options, course_of, parse_study, plan_table, study_of
 from istd.console import log
 from istd.workflows.studies.design import ALPHA, DEFAULT_SPACE, TOP_K
 
@@ -13,7 +13,7 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--top_k", type=int, nargs="+", help=f"Values of K. Default: {DEFAULT_SPACE[TOP_K]}.")
     parser.add_argument("--name", default="sweep", help="The study's name in MLflow.")
     add_study_options(parser)
-    arguments = parser.parse_args(argv)
+    arguments = parse_study(parser, argv)
     flags = {key: values for key, values in ((ALPHA, arguments.alpha), (TOP_K, arguments.top_k)) if values}
     arguments.space = (arguments.space if arguments.space or arguments.arms else DEFAULT_SPACE) | flags
     course = course_of(study_of(arguments.name, "sweep", arguments), arguments, storage.locate(arguments.out))

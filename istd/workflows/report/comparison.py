@@ -63,7 +63,8 @@ def flags(setting: Setting, reference: Setting | None, study: RecordedStudy) -> 
     found = []
     if len(setting.runs) < setting.planned:
         found.append(f"{len(setting.runs)} of {setting.planned} seeds")
-    if any(run.fingerprints != standard.fingerprints for run in setting.runs):
+    test_sets = {run.test_set for run in (standard, *setting.runs)} - {None}
+    if len(test_sets) > 1 or any(run.fingerprints != standard.fingerprints for run in setting.runs):
         found.append("other data")
     if keys := sorted({key for run in setting.runs for key in _unplanned(run, standard, study.varied)}):
         found.append(f"other {', '.join(keys)}")

@@ -49,6 +49,12 @@ class Recorded:
         """None for a trial that never met the test frames."""
         return self.read_json(records.ASSESSMENT) if "cost/macs" in self.metrics else None
 
+    @property
+    def test_set(self) -> tuple | None:
+        """The frames and the targets that it was scored on, counted."""
+        scores = (self.assessment or {}).get("scores")
+        return tuple((name, own["frames"], own["targets"]) for name, own in sorted(scores.items())) if scores else None
+
     @cached_property
     def manifest(self) -> dict[str, Any] | None:
         return self.read_json(MANIFEST)
@@ -174,5 +180,5 @@ def _load(parent: Recorded) -> RecordedStudy | None:
             setting.runs.append(child)
         else:
             failure = child.tags.get(records.FAILURE, "") if child else ""
-            others.append((name, child.status if child else "not run", failure.rpartition("\n")[2]))
+            others.append((name, child.status if child else "not run", records.cause_of(failure)))
     return RecordedStudy(parent, outline["varied"], [s for s in settings.values() if s.runs], others)

@@ -1,9 +1,14 @@
 """How the cluster is shared out among trials."""
 
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import cv2
+import torch
+
+from istd import tracking
 from istd.config import Compute
 from istd.errors import InputError, IstdError
 from istd.workflows.studies.design import Resources
@@ -19,15 +24,28 @@ class Allotment:
     cpus: int
     gpus: float
     parallel: int
+    environment: dict[str, str] = field(repr=False)
+    """How to reach MLflow. It may hold a password, so it must stay out of a trial's config, which Tune saves."""
 
     @property
     def cores(self) -> int:
         return self.workers * self.cpus
 
+    def settle_in(self) -> None:
+        """What a worker does first."""
+        os.environ.update(self.environment)
+        torch.set_num_threads(self.cpus)
+        cv2.setNumThreads(self.cpus)
+
     def call(self, ray: Any, function: Callable[..., Result], *arguments: Any) -> Result:
         """Run a function on what one worker gets, which the driver's machine may not have."""
+
+        def work(*given: Any) -> Result:
+            self.settle_in()
+            return function(*given)
+
         try:
-            return ray.get(ray.remote(num_cpus=self.cpus, num_gpus=self.gpus)(function).remote(*arguments))
+            return ray.get(ray.remote(num_cpus=self.cpus, num_gpus=self.gpus)(work).remote(*arguments))
         except ray.exceptions.RayTaskError as error:
             raise error.cause if isinstance(error.cause, IstdError) else error from None
 
@@ -44,4 +62,8 @@ def allot(asked: Resources, compute: Compute, cluster: dict[str, float]) -> Allo
             f"but Ray has {cores:g} and {cards:g}; see resources.workers, resources.cpus and resources.gpus"
         )
     by_memory = cluster.get("memory", 0) // (asked.workers * (compute.memory_gb + OVERHEAD_GB) * 1e9)
-    return Allotment(asked.workers, asked.cpus, gpus, int(min(*room, asked.parallel or max(by_memory, 1))))
+    parallel = int(min(*room, asked.parallel or max(by_memory, 1)))
+    settings = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
+    return Allotment(
+        asked.workers, asked.cpus, gpus, parallel, settings | {"MLFLOW_TRACKING_URI": tracking.tracking_uri()}
+    )

@@ -48,9 +48,8 @@ def pace_key(config: TrainConfig) -> str:
     return repr((config.model, config.model_options, config.init, config.batch, config.crops.size, config.noise.attach))
 
 
-def measure_paces(configs: Sequence[TrainConfig], workers: int, threads: int) -> dict[str, Pace]:
+def measure_paces(configs: Sequence[TrainConfig], workers: int) -> dict[str, Pace]:
     """Building each network here also refuses a wrong one before any long work."""
-    torch.set_num_threads(threads)
     return {key: _pace(config, workers) for key, config in {pace_key(c): c for c in configs}.items()}
 
 

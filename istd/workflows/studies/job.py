@@ -1,12 +1,9 @@
 """One trial, as the worker that runs it sees it. A plain function, safe to repeat."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
-import torch
 from upath import UPath
 
 from istd import tracking
@@ -28,9 +25,6 @@ class Job:
     folder: UPath
     config: TrainConfig
     tags: dict[str, str]
-    environment: dict[str, str]
-    """Where MLflow is, which a worker on another machine would not know."""
-    threads: int
 
 
 def run_job(job: Job, test: Sequence[Sample], report: Callable[[dict[str, Any]], None]) -> float | None:
@@ -38,7 +32,7 @@ def run_job(job: Job, test: Sequence[Sample], report: Callable[[dict[str, Any]],
 
     `report` hears of every validation but the last, after which there is nothing left to stop.
     """
-    _settle_in(job)
+    PoolSource.keep_last = True  # this process will get the next trial too, and most read the same frames
     config = job.config
     steps = config.total_steps(sum(shard.samples for shard in Manifest.load(job.shards).tiers(0, 0)))
 
@@ -59,7 +53,6 @@ def run_job(job: Job, test: Sequence[Sample], report: Callable[[dict[str, Any]],
 
 def assess_job(job: Job, test: Sequence[Sample]) -> None:
     """Score a finished trial on the test frames, once it has been chosen."""
-    _settle_in(job)
     model = load_model(job.folder / MODEL, plugin=job.config.model)
     with tracking.track_run(job.folder, job.tags[records.RUN_NAME], job.config.recipe(), job.tags) as run:
         assess(Detector(model, job.config.compute.device), test, run)
@@ -67,10 +60,3 @@ def assess_job(job: Job, test: Sequence[Sample]) -> None:
 
 def _score(model: Model) -> float | None:
     return model.card.training["iou"] if model.card.training["validation"] else None
-
-
-def _settle_in(job: Job) -> None:
-    os.environ.update(job.environment)
-    torch.set_num_threads(job.threads)
-    cv2.setNumThreads(job.threads)
-    PoolSource.keep_last = True  # this process will get the next trial too, and most read the same frames

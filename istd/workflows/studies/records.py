@@ -1,5 +1,6 @@
 """The names under which a study is kept in MLflow. The report reads nothing else."""
 
+import re
 from typing import Literal
 
 Status = Literal["finished", "stopped", "failed", "unfinished"]
@@ -25,3 +26,8 @@ DETECTIONS = "detections.png"
 
 SCORE = "score"
 """The metric that trials are ranked on: the mean validation IoU of the weights that were kept."""
+
+
+def cause_of(failure: str) -> str:
+    """The last line of a trial's traceback. Our own errors need no class name."""
+    return re.sub(r"^istd\.errors\.\w+: ", "", failure.rpartition("\n")[2])

@@ -1,7 +1,6 @@
 """A study from start to end: the plan, the shards, the trials, and the record in MLflow."""
 
 import json
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from istd.config import flatten
 from istd.console import duration, log
 from istd.data.datasets import Sample
 from istd.data.shards import holds_shards
-from istd.errors import IstdError
+from istd.errors import IstdError, redact
 from istd.evaluation.scoring import select
 from istd.generation.actors import ray_workers
 from istd.runtime import connect_ray
@@ -64,14 +63,15 @@ class Course:
         # More seeds or more trials may be added to a study later.
         design = {key: value for key, value in asdict(study.design).items() if key not in ("about", "seeds", "trials")}
         data = sorted(map(str, self.material.roots.values()))
-        identity = {"job": study.kind, "data": data} | design | replace(study.base, seed=0).recipe()
+        store = redact(tracking.tracking_uri())  # in another, the trials that are done would be missing
+        identity = {"job": study.kind, "data": data, "mlflow": store} | design | replace(study.base, seed=0).recipe()
         tags = {records.KIND: study.kind, records.STUDY: study.name, records.NOTE: study.design.about}
         with (
             storage.claim(self.folder, identity | ({"seed": study.seeds[0]} if self.sampled else {})),
             tracking.track_run(self.folder, study.name, {"data": data, "search": study.design.search}, tags) as parent,
         ):
             if not parent.id:
-                raise IstdError(f"MLflow at {tracking.tracking_uri()} does not answer, and a study is kept there")
+                raise IstdError(f"MLflow at {store} does not answer, and a study is kept there")
             ledger = Ledger(self.folder, study.name, parent.id)
             self._log_outline(parent, self._trials(ledger))
             try:
@@ -90,11 +90,9 @@ class Course:
         return self.material.shard_plan(self.grid)
 
     def _job_of(self, trial: Trial, ledger: Ledger) -> Job:
-        store = {"MLFLOW_TRACKING_URI": tracking.tracking_uri()}
-        environment = {key: value for key, value in os.environ.items() if key.startswith("MLFLOW_")} | store
         shards = self.material.shard_folder(self.shard_plan[trial.generation])
         folder = self.folder / "trials" / trial.key
-        return Job(shards, folder, trial.config, ledger.tags(trial), environment, self.resources.cpus)
+        return Job(shards, folder, trial.config, ledger.tags(trial))
 
     def _log_outline(self, parent: tracking.Run, trials: Iterable[Trial]) -> None:
         """What the report needs to lay the children out."""
@@ -109,7 +107,7 @@ class Course:
         """Sum up the trials. A sweep's winner is written out, and only then meets the test frames."""
         trials = self._trials(ledger)
         rows = [
-            {"name": t.name, "status": o.status, "score": o.score, "failure": o.failure}
+            {"name": t.name, "status": o.status, "score": o.score, "failure": o.failure and records.cause_of(o.failure)}
             for t, o in ((trial, ledger.of(trial)) for trial in trials)
         ]
         finished = [trial for trial in trials if ledger.of(trial).status == "finished"]
@@ -173,7 +171,7 @@ class Course:
 
     def _estimate(self, ray: Any, allotment: Allotment, waiting: Sequence[Trial], count: int) -> float:
         configs = [trial.config for trial in waiting]
-        paces = allotment.call(ray, estimate.measure_paces, configs, allotment.workers, allotment.cpus)
+        paces = allotment.call(ray, estimate.measure_paces, configs, allotment.workers)
         volumes = {name: estimate.measure_volume(own, self.study.base) for name, own in self.material.datasets.items()}
         tested = self.study.kind == "ablation"
         each = fmean(estimate.trial_seconds(t, paces[estimate.pace_key(t.config)], volumes, tested) for t in waiting)

@@ -7,7 +7,8 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -15,19 +16,21 @@ from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from rich.text import Text
 from torch.distributed import TCPStore
 from upath import UPath
 
 from istd.console import duration, log
 from istd.data.datasets import Sample
-from istd.errors import IstdError, Stopped
+from istd.errors import Stopped, redact
 from istd.workflows.studies.allotment import Allotment
 from istd.workflows.studies.job import Job, run_job
 from istd.workflows.studies.ledger import Ledger, Outcome
-from istd.workflows.studies.records import SCORE
+from istd.workflows.studies.records import SCORE, cause_of
 from istd.workflows.studies.search import Search
 from istd.workflows.studies.trials import Trial
 
+SCRATCH = ".tune"
 TUNE_SETTINGS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # relative paths in a config keep their meaning
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # MLflow has it all
@@ -63,7 +66,7 @@ def tune_trials(
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
-            name=f"tune/{time.strftime('%Y%m%d-%H%M%S')}",
+            name=SCRATCH,
             storage_path=folder.path,
             storage_filesystem=PyFileSystem(FSSpecHandler(folder.fs)) if remote else None,
             callbacks=[clerk],
@@ -77,6 +80,8 @@ def tune_trials(
     finally:
         if signal.getsignal(signal.SIGINT) is not on_interrupt:  # Tune leaves its own handler behind
             signal.signal(signal.SIGINT, on_interrupt)
+        with suppress(OSError):
+            folder.fs.rm((folder / SCRATCH).path, recursive=True)
         # Again, since a trial that is stopped calls itself failed as it unwinds.
         for trial in searcher.trials.values():
             if ledger.of(trial).status != "finished":
@@ -132,10 +137,9 @@ class _Clerk(tune.Callback):
         self._end(trial, status="finished" if last.get("finished") else "stopped", score=last[SCORE])
 
     def on_trial_error(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
-        error = trial.get_pickled_error() or trial.get_error()
-        cause = getattr(error, "cause", None)
-        failure = str(cause) if isinstance(cause, IstdError) else str(error).strip()
-        self._end(trial, status="failed", score=None, failure=failure)
+        # `trial.get_error()` looks in the storage, which Tune has not copied this file to yet.
+        trace = Text.from_ansi(Path(trial.error_file).read_text()).plain
+        self._end(trial, status="failed", score=None, failure=redact(trace.strip()))
 
     def _end(self, tune_trial: Any, **changes: Any) -> None:
         trial = self._trials[tune_trial.trial_id]
@@ -150,7 +154,7 @@ class _Clerk(tune.Callback):
         self._trained += 1
         place = f"[{self.ended}/{self._search.count}] {trial.name}"
         if outcome.failure:
-            log.warning("%s failed: %s", place, outcome.failure.splitlines()[-1])
+            log.warning("%s failed: %s", place, cause_of(outcome.failure))
             return
         score = "" if outcome.score is None else f" at validation IoU {100 * outcome.score:.2f}"
         left = (time.monotonic() - self._start) / self._trained * (self._search.count - self.ended)
@@ -158,6 +162,7 @@ class _Clerk(tune.Callback):
 
 
 def _train(config: dict[str, Any], test: Sequence[Sample], allotment: Allotment) -> None:
+    allotment.settle_in()
     job, earlier = config["job"], config["earlier"]
     for heard in earlier.history:
         tune.report(dict(heard))
@@ -189,11 +194,12 @@ def _ranks(job: Job, allotment: Allotment) -> Iterator[TCPStore]:
     follow = ray.remote(num_cpus=allotment.cpus, num_gpus=allotment.gpus, max_calls=1, max_retries=0)(_follow)
     for rank in range(1, allotment.workers):
         strategy = PlacementGroupSchedulingStrategy(group, rank)
-        follow.options(scheduling_strategy=strategy).remote(job, shared | {"RANK": str(rank)})
+        follow.options(scheduling_strategy=strategy).remote(job, allotment, shared | {"RANK": str(rank)})
     os.environ.update(shared | {"RANK": "0"})
     yield store
 
 
-def _follow(job: Job, environment: dict[str, str]) -> None:
+def _follow(job: Job, allotment: Allotment, environment: dict[str, str]) -> None:
+    allotment.settle_in()
     os.environ.update(environment)
     run_job(job, (), lambda heard: None)
