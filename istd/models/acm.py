@@ -10,9 +10,7 @@ from istd.models.blocks import BottleneckGate, ConvNorm, Head, Residual, descend
 
 
 def residuals(inputs: int, outputs: int, depth: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        Residual(inputs, outputs, stride), *(Residual(outputs, outputs) for _ in range(depth - 1))
-    )
+    return nn.Sequential(Residual(inputs, outputs, stride), *(Residual(outputs, outputs) for _ in range(depth - 1)))
 
 
 def resnet_encoder(depth: int) -> nn.ModuleList:
@@ -20,9 +18,7 @@ def resnet_encoder(depth: int) -> nn.ModuleList:
     stem = nn.Sequential(
         nn.BatchNorm2d(1), ConvNorm(1, 8, stride=2), ConvNorm(8, 8), ConvNorm(8, 16), nn.MaxPool2d(3, 2, 1)
     )
-    return nn.ModuleList(
-        [stem, residuals(16, 16, depth), residuals(16, 32, depth, 2), residuals(32, 64, depth, 2)]
-    )
+    return nn.ModuleList([stem, residuals(16, 16, depth), residuals(16, 32, depth, 2), residuals(32, 64, depth, 2)])
 
 
 def learned_upsampling(outputs: int) -> nn.ConvTranspose2d:

@@ -52,13 +52,10 @@ class DNANet(Network):
                 heard = [*levels[level], enlarge(levels[level + 1][-1], 2, align_corners=True)]
                 if level:
                     above = levels[level - 1][-1]
-                    heard.append(
-                        functional.interpolate(above, scale_factor=0.5, mode="bilinear", align_corners=True)
-                    )
+                    heard.append(functional.interpolate(above, scale_factor=0.5, mode="bilinear", align_corners=True))
                 levels[level].append(blocks(torch.cat(heard, 1)))
         lower = [
-            enlarge(self.narrow[level - 1](levels[level][-1]), 2**level, align_corners=True)
-            for level in (4, 3, 2, 1)
+            enlarge(self.narrow[level - 1](levels[level][-1]), 2**level, align_corners=True) for level in (4, 3, 2, 1)
         ]
         logits = self.heads[3](self.pyramid(torch.cat([*lower, levels[0][-1]], 1)))
         sides = tuple(self.heads[side](levels[0][side + 1]) for side in range(3)) if self.training else ()

@@ -81,9 +81,7 @@ class ProbabilityNetwork(Network):
         for output in outputs:
             found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
             if found != frames.shape:
-                raise InputError(
-                    f"{name} must return maps of its input's shape {tuple(frames.shape)}, not {found}"
-                )
+                raise InputError(f"{name} must return maps of its input's shape {tuple(frames.shape)}, not {found}")
             if output.min() < 0 or output.max() > 1:
                 raise InputError(
                     f"{name} returns values outside 0..1. End it with a sigmoid, "

@@ -44,8 +44,7 @@ class RDIAN(Network):
         self.stem = leaky(1, 16)
         self.shrink = leaky(16, 32, stride=2)
         self.fields = nn.ModuleList(
-            nn.Sequential(*(Field(kernel) for _ in range(depth)))
-            for kernel, depth in ((1, 1), (3, 2), (5, 2), (7, 2))
+            nn.Sequential(*(Field(kernel) for _ in range(depth))) for kernel, depth in ((1, 1), (3, 2), (5, 2), (7, 2))
         )
         self.join = leaky(4 * 32, 32)
         self.attention = BlockAttention(32, hidden=1, bias=True, mix=ConvNorm(2, 1, 7, relu=False))

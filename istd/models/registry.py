@@ -27,9 +27,7 @@ def is_plugin(name: str) -> bool:
 def create(name: str, options: dict[str, Any] | None = None) -> Network:
     """A freshly initialised network. `options` are its constructor's arguments."""
     if name not in NETWORKS and not is_plugin(name):
-        raise InputError(
-            f"unknown network {name!r}; choose from {', '.join(NETWORKS)}, or give package.module:Class"
-        )
+        raise InputError(f"unknown network {name!r}; choose from {', '.join(NETWORKS)}, or give package.module:Class")
     build = find_class(name) if is_plugin(name) else resolve_name(NETWORKS[name])
     try:
         module = build(**(options or {}))

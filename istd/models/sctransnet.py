@@ -55,9 +55,7 @@ class CrossAttention(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.queries = nn.ModuleList(
-            nn.Sequential(ChannelNorm(width), pointwise(width, width)) for width in WIDTHS
-        )
+        self.queries = nn.ModuleList(nn.Sequential(ChannelNorm(width), pointwise(width, width)) for width in WIDTHS)
         self.query_filter = grouped(CHANNELS, 3, group=2)
         self.keys_values = nn.Sequential(
             ChannelNorm(CHANNELS), pointwise(CHANNELS, 2 * CHANNELS), grouped(2 * CHANNELS, 3)
@@ -147,8 +145,7 @@ class SCTransNet(Network):
         super().__init__()
         decoded = (32, 32, 64, 128)
         self.encoder = nn.ModuleList(
-            Residual(inputs, outputs, activation=nn.LeakyReLU)
-            for inputs, outputs in pairwise((1, *WIDTHS, WIDTHS[-1]))
+            Residual(inputs, outputs, activation=nn.LeakyReLU) for inputs, outputs in pairwise((1, *WIDTHS, WIDTHS[-1]))
         )
         self.embed = nn.ModuleList(
             nn.Conv2d(width, width, patch, patch) for width, patch in zip(WIDTHS, PATCHES, strict=True)
@@ -181,7 +178,5 @@ class SCTransNet(Network):
         logits = self.heads[0](decoded[0])
         if not self.training:
             return Output(logits, (), features)
-        sides = [
-            enlarge(self.heads[level](decoded[level]), 2**level, align_corners=True) for level in (1, 2, 3, 4)
-        ]
+        sides = [enlarge(self.heads[level](decoded[level]), 2**level, align_corners=True) for level in (1, 2, 3, 4)]
         return Output(logits, (*sides, self.blend(torch.cat([*sides, logits], 1))), features)

@@ -28,8 +28,7 @@ class InnerUNet(nn.Module):
         widths = [outputs] + [width] * (levels - 1)
         self.entry = ConvNorm(inputs, outputs)
         self.down = nn.ModuleList(
-            ConvNorm(incoming, width, dilation=dilation)
-            for incoming, dilation in zip(widths, dilations, strict=True)
+            ConvNorm(incoming, width, dilation=dilation) for incoming, dilation in zip(widths, dilations, strict=True)
         )
         self.bottom = ConvNorm(width, width, dilation=2 * dilations[-1])
         self.up = nn.ModuleList(
@@ -92,9 +91,7 @@ class UIUNet(Network):
                 InnerUNet(1024, 256, 512, levels=3, dilated=True),
             ]
         )
-        self.heads = nn.ModuleList(
-            nn.Conv2d(width, 1, 3, padding=1) for width in (64, 64, 128, 256, 512, 512)
-        )
+        self.heads = nn.ModuleList(nn.Conv2d(width, 1, 3, padding=1) for width in (64, 64, 128, 256, 512, 512))
         self.blend = nn.Conv2d(6, 1, 1)
 
     def encode(self, frames: Tensor) -> tuple[Tensor, ...]:
