@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from istd.errors import InputError, refuse_secrets
 
@@ -21,6 +21,8 @@ class Options:
             value = getattr(self, option.name)
             if isinstance(value, str | dict):
                 refuse_secrets(str(value))
+            if value is None and type(None) not in get_args(option.type):
+                raise InputError(f"{option.name} has no value")
             if "range" in option.metadata and isinstance(value, int | float):
                 low, high = option.metadata["range"]
                 if not (low <= value <= high and math.isfinite(value)):

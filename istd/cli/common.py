@@ -1,6 +1,7 @@
 """What the commands share: the parser, and printing results."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
@@ -45,7 +46,14 @@ class Parser(jsonargparse.ArgumentParser):
             if option.name not in known:
                 self.add_argument(f"--{option.name}", type=Any, help=jsonargparse.SUPPRESS)
 
+    def parse_args(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().parse_args(*args, **kwargs)
+        except UnicodeDecodeError as error:
+            raise InputError("the --config file is not UTF-8 text; save it as UTF-8") from error
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        message = re.sub(r"\n *Failed to parse as JSON.*", "", message)  # a config is YAML
         raise InputError(f"{message}\n`{self.prog} --help` lists the options")
 
 

@@ -114,6 +114,8 @@ def _open(root: UPath, name: str, layout: Layout) -> Dataset:
     if not images:
         raise InputError(f"{folders[0]}: holds no images ({', '.join(SUFFIXES)})")
     lists = {split: _read_list(path, images, problems) for split, path in _list_files(root).items()}
+    if lists.get("test") == set() and "train" not in lists:  # else the test frames would be trained on
+        problems.append(f"{_list_files(root)['test']}: names no frame")
     # With both lists, a frame on neither is not part of the data set.
     wanted = set().union(*lists.values()) if {"train", "test"} <= lists.keys() else images.keys()
     samples = []

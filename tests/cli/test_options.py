@@ -33,7 +33,13 @@ def test_a_rate_in_any_spelling_is_a_float(parsed, text):
 
 @pytest.mark.parametrize(
     ("text", "named"),
-    [("stpes: 3", "stpes"), ("noise: {alfa: 1}", "alfa"), ("noise: {alpha: -0.1}", "alpha"), ("steps: [", "line 1")],
+    [
+        ("stpes: 3", "stpes"),
+        ("noise: {alfa: 1}", "alfa"),
+        ("noise: {alpha: -0.1}", "alpha"),
+        ("steps: [", "line 1"),
+        ("seed: 1\nsteps:", "steps has no value"),
+    ],
 )
 def test_a_wrong_config_is_refused_by_name(parsed, text, named):
     assert named in parsed(text)

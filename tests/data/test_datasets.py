@@ -81,6 +81,12 @@ def test_without_lists_the_split_is_seeded_and_recorded(tmp_path):
     assert {part: set(names) for part, names in recorded.items()} == first
 
 
+def test_an_empty_test_list_does_not_hand_its_frames_to_training(tmp_path):
+    (write_dataset(tmp_path, NAMES) / "test.txt").touch()
+    with pytest.raises(InputError, match=r"test\.txt: names no frame"):
+        splits_of(tmp_path)
+
+
 def test_a_lone_validation_list_is_used_as_given(tmp_path):
     root = write_dataset(tmp_path, [f"{index}" for index in range(10)])
     write_list(root / "val.txt", "012345")
