@@ -23,7 +23,7 @@ START_SECONDS, STOP_SECONDS = 180, 10
 
 def links(store: Store, address: str) -> dict[str, Any]:
     """To all runs, since the UI opens on another view, and to each study's trials."""
-    runs = f"{address.rstrip('/')}/#/experiments/{store.experiment}/runs"
+    runs = f"{address.rstrip('/')}/#/experiments/{store.experiment}/runs?workflowType=machine_learning"
     studies = []
     for parent in store.studies([]):
         measure = records.SCORE if parent.data.tags[records.KIND] == "sweep" else "test/iou"
@@ -32,7 +32,7 @@ def links(store: Store, address: str) -> dict[str, Any]:
             "orderByKey": f"metrics.`{measure}`",
             "compareRunsMode": "CHART",
         }
-        studies.append({"name": parent.data.tags[records.STUDY], "link": f"{runs}?{urlencode(view, quote_via=quote)}"})
+        studies.append({"name": parent.data.tags[records.STUDY], "link": f"{runs}&{urlencode(view, quote_via=quote)}"})
     return {"runs": runs, "studies": studies}
 
 
@@ -43,6 +43,7 @@ def serve(store: Store, port: int | None = None) -> Iterator[tuple[str, subproce
     settings = {
         "MLFLOW_BACKEND_STORE_URI": store.uri,  # not a flag, which would show its password to other users
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # saves 20 s and 3 GB
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "MLFLOW_DISABLE_TELEMETRY": "true",
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]

@@ -47,7 +47,7 @@ class Recorded:
     @cached_property
     def assessment(self) -> dict[str, Any] | None:
         """None for a trial that never met the test frames."""
-        return self.read_json(records.ASSESSMENT) if "cost/macs" in self.metrics else None
+        return self.read_json(records.ASSESSMENT) if "test/fa" in self.metrics else None
 
     @property
     def test_set(self) -> tuple | None:

@@ -88,5 +88,6 @@ def assess(detector: Detector, samples: Sequence[Sample], run: tracking.Run) -> 
     shown = [item for own in breakdown.examples.values() for item in own.values()]
     run.log_file(DETECTIONS, draw_detections(shown, detector.threshold, SHOWN_PER_DATASET))
     run.log_file(ASSESSMENT, json.dumps(record).encode())
-    costs = {f"cost/{key}": value for key, value in cost.items() if not isinstance(value, str)}
+    # The UI sorts its charts by name, and the scores should come first.
+    costs = {f"workload/{key}": value for key, value in cost.items() if not isinstance(value, str)}
     run.log_metrics(card.training["step"], as_metrics(scores, "test") | costs)
