@@ -25,13 +25,18 @@ def run(argv: Sequence[str]) -> None:
     rows = [
         [
             label,
-            f"{own['threshold']:g}",
+            f"{own['threshold']:.7g}",
             f"{own['false_per_frame']:.3f}",
             "-" if own["planted_pd"] is None else f"{100 * own['planted_pd']:.1f}",
         ]
         for key, label in ROWS.items()
         if (own := result[key])
     ]
-    header = (f"{result['frames']['held_out']} held-out frames", "threshold", "false alarms a frame", "planted found %")
+    header = (
+        f"held-out frames: {result['frames']['held_out']}",
+        "threshold",
+        "false alarms a frame",
+        "planted found %",
+    )
     print_result(result, arguments.json, table(header, rows))
     log.info("The adapted detector is %s", result["model"])

@@ -29,12 +29,14 @@ def run(argv: Sequence[str]) -> None:
 
     from istd import storage
     from istd.data.datasets import open_datasets
+    from istd.evaluation.operating_point import OUTLINE
     from istd.workflows.evaluate import Evaluation
 
     datasets = open_datasets(arguments.data, Layout(**arguments.layout.as_dict()))
     detector = None if arguments.predictions else load_detector(arguments)
-    evaluation = Evaluation(datasets, detector or storage.locate(arguments.predictions))
     budgeted = arguments.false_alarms is not None
+    outline = OUTLINE if budgeted else detector.outline if detector else None
+    evaluation = Evaluation(datasets, detector or storage.locate(arguments.predictions), outline)
     if budgeted:
         threshold = evaluation.find_threshold(arguments.false_alarms)
     else:
@@ -43,12 +45,12 @@ def run(argv: Sequence[str]) -> None:
     if detector and arguments.save:
         from istd.inference.model_file import save_model
 
-        save_model(detector.model.with_threshold(threshold), arguments.save)
+        save_model(detector.model.with_threshold(threshold, outline), arguments.save)
         log.info("Wrote %s", arguments.save)
     shown = scores_table(scores)
     if budgeted:
         rates = ", ".join(f"{name} {own['false_per_frame']:.3f}" for name, own in scores.items())
-        shown.caption = f"At threshold {threshold:g}. False alarms a frame: {rates}"
+        shown.caption = f"At threshold {threshold:.7g}. False alarms a frame: {rates}"
     print_result(scores, arguments.json, shown)
 
 

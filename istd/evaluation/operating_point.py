@@ -1,5 +1,6 @@
 """The threshold for a budget of false alarms per frame."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,9 +9,10 @@ from scipy.special import expit
 from istd.console import log
 from istd.evaluation.curves import Curves
 
-# Even in logits, from 0.05 to 0.99999: a confident network's false alarms lie close to 1.
-THRESHOLDS = expit(np.arange(-24, 93) / 8).round(7).astype(np.float32)
-NEUTRAL = 0.5
+# Even in logits, from 0.05 to 0.999999: a confident network's false alarms lie close to 1.
+THRESHOLDS = expit(np.arange(-24, 112) / 8).round(7).astype(np.float32)
+OUTLINE = 0.5
+"""A threshold that is found here judges targets by their score, and leaves their outlines at this."""
 
 
 def new_curves() -> Curves:
@@ -20,7 +22,7 @@ def new_curves() -> Curves:
 def choose_threshold(alarms: Sequence[Curves], hits: Sequence[Curves], budget: float) -> float | None:
     """The threshold that finds most targets in `hits` while each of `alarms` keeps the budget; None if none keeps it.
 
-    Of equally good ones it takes the nearest to 0.5, where outlines are best. With no target, it takes the lowest.
+    Of equally good ones it takes the nearest to 0.5. With no target, it takes the lowest.
     """
     allowed = np.logical_and.reduce([_within_budget(curves, budget) for curves in alarms])
     if not allowed.any():
@@ -29,22 +31,30 @@ def choose_threshold(alarms: Sequence[Curves], hits: Sequence[Curves], budget: f
     if any(curves.targets for curves in hits):
         found = np.sum([_column(curves, "pd") * curves.targets for curves in hits if curves.targets], axis=0)[allowed]
         candidates = candidates[np.isclose(found, found.max())]
-        return round(float(candidates[np.abs(candidates - NEUTRAL).argmin()]), 7)
+        return round(float(candidates[np.abs(candidates - OUTLINE).argmin()]), 7)
     return round(float(candidates[0]), 7)
+
+
+def warn_if_too_few(frames: int, budget: float) -> None:
+    if budget and not _can_show(frames, budget):
+        log.warning(
+            "a rate of %g false alarms a frame takes %d frames to measure; the threshold just lets none through in %d",
+            budget,
+            math.ceil(1 / budget) - 1,
+            frames,
+        )
+
+
+def _can_show(frames: int, budget: float) -> bool:
+    return budget * (frames + 1) >= 1
 
 
 def _within_budget(curves: Curves, budget: float) -> np.ndarray:
     # At a low threshold blobs merge and so seem few; a threshold is only as good as the worst above it.
     false = np.maximum.accumulate(np.rint(_column(curves, "false_per_frame") * curves.frames)[::-1])[::-1]
-    if budget * (curves.frames + 1) >= 1:
+    if _can_show(curves.frames, budget):
         return false + 1 <= budget * (curves.frames + 1)  # leaves room for the next frame's, which nobody has seen
-    if budget:
-        log.warning(
-            "%d frames cannot show a rate of %g false alarms a frame; the threshold merely lets none through in them",
-            curves.frames,
-            budget,
-        )
-    return (false == 0) & (THRESHOLDS >= NEUTRAL)
+    return (false == 0) & (THRESHOLDS >= OUTLINE)
 
 
 def _column(curves: Curves, key: str) -> np.ndarray:

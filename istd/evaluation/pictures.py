@@ -17,6 +17,7 @@ Colour = tuple[int, int, int]
 HIT, MISS, FALSE_ALARM = (80, 220, 80), (255, 160, 40), (60, 60, 255)  # BGR
 LEGEND = (("hit", HIT), ("miss", MISS), ("false alarm", FALSE_ALARM))
 CELL, INSET, ZOOMED = 320, 96, 24
+MOST_GAIN = 8.0
 
 
 def examples(scored: Iterable[Scored], count: int = 8) -> list[Scored]:
@@ -80,7 +81,9 @@ def _inset(grey: np.ndarray, mask: np.ndarray, x: int, y: int, colour: Colour) -
         window = np.pad(pixels, ZOOMED // 2, mode="edge")[y : y + ZOOMED, x : x + ZOOMED]
         return cv2.resize(window, (INSET, INSET), interpolation=cv2.INTER_NEAREST)
 
-    inset = cv2.cvtColor(zoom(grey), cv2.COLOR_GRAY2BGR)
+    window = zoom(grey)
+    gain = min(255 / max(int(np.ptp(window)), 1), MOST_GAIN)  # so that a faint target shows
+    inset = cv2.cvtColor(((window - window.min()) * gain).astype(np.uint8), cv2.COLOR_GRAY2BGR)
     outlines, _ = cv2.findContours(zoom(mask.view(np.uint8)), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     cv2.drawContours(inset, outlines, -1, colour)
     return cv2.rectangle(inset, (0, 0), (INSET - 1, INSET - 1), colour)

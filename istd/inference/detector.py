@@ -17,6 +17,7 @@ from istd.config import Polarity
 from istd.data.images import as_frame
 from istd.errors import InputError
 from istd.imaging.blobs import find_blobs
+from istd.imaging.outlines import raise_to_peaks
 from istd.imaging.range import to_unit
 from istd.inference.model_file import Model, load_model
 from istd.inference.preprocessing import Segmenter
@@ -68,7 +69,7 @@ class Detection:
 class Detector:
     def __init__(self, model: Model, device: str | torch.device = "auto") -> None:
         self.model = model
-        self.threshold = model.card.threshold
+        self.threshold, self.outline = model.card.threshold, model.card.outline
         self.device = choose_device(device)
         self.segmenter = Segmenter(fold_batch_norm(model.network), model.card.preprocessing)
         self.segmenter.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -96,13 +97,12 @@ class Detector:
     def __call__(self, frame: np.ndarray) -> Detection:
         """Find the targets in a raw frame: 8-bit, 16-bit or float, of any size."""
         probabilities = self.probabilities(frame)
+        scores = raise_to_peaks(probabilities, self.outline)
         targets = [
             Target(*centre, *box, area, peak)  # type: ignore[call-arg]
-            for centre, box, area, peak in zip(
-                *(a.tolist() for a in find_blobs(probabilities, self.threshold)), strict=True
-            )
+            for centre, box, area, peak in zip(*(a.tolist() for a in find_blobs(scores, self.threshold)), strict=True)
         ]
-        return Detection(probabilities > self.threshold, probabilities, targets)
+        return Detection(scores > self.threshold, probabilities, targets)
 
     def stream(self, frames: Iterable[np.ndarray]) -> Iterator[Detection]:
         """The same as calling the detector on each frame, but on several at once. It reads a few frames ahead."""

@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from istd import __version__, storage
 from istd.data.images import check_size
@@ -25,6 +26,7 @@ from istd.inference.preprocessing import Segmenter
 FrameType = Literal["uint8", "uint16", "float32"]
 
 OPSET = 18
+OUTLINE_REACH = 16
 TOLERANCE = 2e-3
 TRACED_SIZE = (150, 203)
 CHECKED_SIZES = ((17, 31), (256, 320), (253, 134))  # none is the traced one, so a size fixed by mistake shows
@@ -34,12 +36,22 @@ class _Graph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.segmenter = Segmenter(fold_batch_norm(model.network).cpu(), model.card.preprocessing)
-        self.threshold = model.card.threshold
+        self.threshold, self.outline = model.card.threshold, model.card.outline
 
     def forward(self, frame: Tensor) -> tuple[Tensor, Tensor]:
         frames = frame.float()[None, None]
-        probabilities = self.segmenter(frames / 255 if frame.dtype == torch.uint8 else stretch(frames))[0, 0]
-        return probabilities, probabilities > self.threshold
+        probabilities = self.segmenter(frames / 255 if frame.dtype == torch.uint8 else stretch(frames))
+        return probabilities[0, 0], self._mask(probabilities)[0, 0]
+
+    def _mask(self, probabilities: Tensor) -> Tensor:
+        if self.outline is None or self.outline >= self.threshold:
+            return probabilities > self.threshold
+        # ONNX cannot label blobs, so what passes the threshold grows out to its outline.
+        inside = (probabilities > self.outline).float()
+        grown = (probabilities > self.threshold).float()
+        for _ in range(OUTLINE_REACH):
+            grown = functional.max_pool2d(grown, 3, 1, 1) * inside
+        return grown > 0
 
 
 def export(

@@ -33,6 +33,8 @@ class ModelCard:
     """The fingerprint of each data set trained on."""
     training: dict[str, Any] = field(default_factory=dict)
     """The config, the step that was kept, and its validation scores."""
+    outline: float | None = None
+    """If set below the threshold, a target that passes the threshold keeps all its pixels above this."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,16 @@ class Model:
     trained_frames: frozenset[int] = frozenset()
     """Digests of the frames trained on, so that evaluation can warn of them."""
 
-    def with_threshold(self, threshold: float) -> "Model":
-        return replace(self, card=replace(self.card, threshold=float(threshold)))
+    def with_threshold(self, threshold: float, outline: float | None) -> "Model":
+        return replace(self, card=replace(self.card, threshold=float(threshold), outline=outline))
 
     def identity(self) -> dict[str, Any]:
         """What decides its predictions."""
         weights = hashlib.sha256()
         for tensor in self.network.state_dict().values():
             weights.update(tensor.cpu().double().numpy().tobytes())
-        return {"weights": weights.hexdigest()[:16], "threshold": self.card.threshold} | asdict(self.card.preprocessing)
+        rule = {"threshold": self.card.threshold, "outline": self.card.outline}
+        return {"weights": weights.hexdigest()[:16]} | rule | asdict(self.card.preprocessing)
 
 
 def save_model(model: Model, location: storage.Location) -> None:
@@ -71,7 +74,10 @@ def load_model(location: storage.Location | None = None, plugin: str | None = No
         card = ModelCard(preprocessing=Preprocessing(**stored.pop("preprocessing")), **stored)
         trained_frames = frozenset(tensors.pop(TRAINED_FRAMES).tolist())
         if registry.is_plugin(card.network) and card.network != plugin:
-            raise InputError(f"it would import {card.network}; if you trust that code, give --plugin {card.network}")
+            raise InputError(
+                f"it would import {card.network}. If you trust that code, give --plugin {card.network}, "
+                "or name it with --model beside --init"
+            )
         network = registry.create(card.network, card.options)
         network.load_state_dict(tensors)
     except (KeyError, TypeError, RuntimeError, InputError) as error:

@@ -63,7 +63,7 @@ class Results:
             for t in targets:
                 # The source is an absolute path or a URL, so a spreadsheet never takes it for a formula.
                 place = (source.path, number, f"{t['x']:.2f}", f"{t['y']:.2f}")
-                rows.writerow((*place, t["width"], t["height"], t["area"], f"{t['score']:.4f}"))
+                rows.writerow((*place, t["width"], t["height"], t["area"], f"{t['score']:.7f}"))
         return totals
 
     def write_coco(self, file: TextIO, sources: Sequence[Source]) -> None:
@@ -79,7 +79,7 @@ class Results:
                 "category_id": 1,
                 "bbox": [target[key] for key in ("left", "top", "width", "height")],
                 "area": target["area"],
-                "score": round(target["score"], 6),
+                "score": round(target["score"], 7),
                 "iscrowd": 0,
                 "segmentation": {"size": [height, width], "counts": target["runs"]},
             }

@@ -15,16 +15,17 @@ from istd.errors import InputError, IstdError
 from istd.evaluation import scoring
 from istd.evaluation.curves import Curves
 from istd.evaluation.metrics import Scores, ratio
-from istd.evaluation.operating_point import choose_threshold, new_curves
+from istd.evaluation.operating_point import choose_threshold, new_curves, warn_if_too_few
+from istd.imaging.outlines import raise_to_peaks
 
 if TYPE_CHECKING:
     from istd.inference.detector import Detector
 
 
 class Evaluation:
-    def __init__(self, datasets: Sequence[Dataset], subject: "Detector | UPath") -> None:
-        """`subject` is a detector, or a folder of predictions."""
-        self.datasets, self.subject = datasets, subject
+    def __init__(self, datasets: Sequence[Dataset], subject: "Detector | UPath", outline: float | None) -> None:
+        """`subject` is a detector, or a folder of predictions. Blobs above `outline` pass or fail a threshold whole."""
+        self.datasets, self.subject, self.outline = datasets, subject, outline
         self.cut, self.trained_frames = Split(), frozenset[int]()
         if not isinstance(subject, UPath):
             self.trained_frames = subject.model.trained_frames
@@ -43,10 +44,11 @@ class Evaluation:
         curves: dict[str, Curves] = {}
         for item in self._predict(unseen):
             curves.setdefault(item.dataset, new_curves()).add(item.probabilities, item.truth)
+        warn_if_too_few(min(own.frames for own in curves.values()), false_alarms)
         threshold = choose_threshold(list(curves.values()), list(curves.values()), false_alarms)
         if threshold is None:
             raise IstdError(f"no threshold keeps the validation frames to {false_alarms:g} false alarms a frame")
-        log.info("Threshold %g, from %d validation frames", threshold, len(unseen))
+        log.info("Threshold %.7g, from %d validation frames", threshold, len(unseen))
         return threshold
 
     def score(
@@ -65,5 +67,7 @@ class Evaluation:
 
     def _predict(self, samples: Sequence[Sample]) -> Iterator[scoring.Scored]:
         if isinstance(self.subject, UPath):
-            return scoring.read_predictions(self.subject, samples)
-        return scoring.run_detector(self.subject, samples)
+            scored = scoring.read_predictions(self.subject, samples)
+        else:
+            scored = scoring.run_detector(self.subject, samples)
+        return (item._replace(probabilities=raise_to_peaks(item.probabilities, self.outline)) for item in scored)

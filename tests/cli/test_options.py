@@ -37,7 +37,7 @@ def test_a_rate_in_any_spelling_is_a_float(parsed, text):
         ("stpes: 3", "stpes"),
         ("noise: {alfa: 1}", "alfa"),
         ("noise: {alpha: -0.1}", "alpha"),
-        ("steps: [", "line 1"),
+        ("steps: [", "line 2"),
         ("seed: 1\nsteps:", "steps has no value"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 from istd import Detector, IstdError
 from istd.inference import export
-from istd.inference.model_file import load_model
+from istd.inference.model_file import load_model, save_model
 from tests.support import scene
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -33,16 +33,20 @@ def test_the_documented_example_runs_on_deep_frames_of_any_size(istd, model_file
     assert str(DOCS.parent).encode() not in Path("detector.onnx").read_bytes()
 
 
-def test_fixed_size_with_polarity_and_threshold_inside(istd, model_file, tmp_path):
-    options = ("--size", 90, 125, "--polarity", "dark", "--threshold", 0.8)
-    assert istd("export", "--model", model_file, "--out", tmp_path / "m.onnx", *options)[0] == 0
+def test_fixed_size_with_polarity_and_operating_point_inside(istd, model_file, tmp_path):
+    frame = scene((90, 125), [(40, 60)])[0] + scene((90, 125), [(70, 20)], background=0, peak=45, noise=0)[0]
+    weak, strong = sorted(Detector.load(model_file)(frame).targets, key=lambda target: target.score)
+    save_model(load_model(model_file).with_threshold((weak.score + strong.score) / 2, 0.5), tmp_path / "m.safetensors")
+    options = ("--size", 90, 125, "--polarity", "dark")
+    assert istd("export", "--model", tmp_path / "m.safetensors", "--out", tmp_path / "m.onnx", *options)[0] == 0
     onnx.checker.check_model(tmp_path / "m.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     assert session.get_inputs()[0].shape == [90, 125]
-    frame = scene((90, 125))[0]
     probabilities, mask = session.run(None, {"frame": 255 - frame})
-    assert np.abs(probabilities - Detector.load(model_file)(frame).probabilities).max() < 1e-3
-    assert np.array_equal(mask, probabilities > 0.8)
+    detection = Detector.load(tmp_path / "m.safetensors")(frame)
+    assert detection.targets == [strong]
+    assert np.abs(probabilities - detection.probabilities).max() < 1e-3
+    assert np.array_equal(mask, detection.mask)
 
 
 def test_nothing_is_written_when_the_graph_differs(model_file, tmp_path, monkeypatch):

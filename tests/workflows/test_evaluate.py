@@ -102,11 +102,15 @@ def test_threshold_comes_from_validation_frames_alone(score, tmp_path):
     (root / "val.txt").write_text("\n".join(val))
     (root / "test.txt").write_text("\n".join(test))
     for name, strength in zip(val + test, [*(0.6 + 0.03 * np.arange(9)), 0.95, 0.95], strict=True):
-        save(root / f"masks/{name}.png", squares((9, 9)))
-        save(tmp_path / f"saved/{name}.tif", (0.99 * squares((9, 9)) + strength * squares((50, 50))).astype(np.float32))
+        save(root / f"masks/{name}.png", squares((9, 9), (9, 11)))
+        save(
+            tmp_path / f"saved/{name}.tif",
+            (0.99 * squares((9, 9)) + 0.6 * squares((9, 11)) + strength * squares((50, 50))).astype(np.float32),
+        )
     scores = score(root, tmp_path / "saved", "--false_alarms", 0.3)
     assert 0.78 <= scores["threshold"] < 0.81  # two false alarms in nine frames, and room for one in a tenth
     assert (scores["pd"], scores["false_per_frame"]) == (1, 1)
+    assert scores["iou"] == 8 / 12  # the target keeps its dimmer half
 
 
 def test_choice_of_threshold():

@@ -15,6 +15,7 @@ from istd.config import FINE_TUNING, AdaptConfig, Crops, DataConfig, TrainConfig
 from istd.console import log
 from istd.data.images import digest
 from istd.data.sources import Frame, find_sources
+from istd.evaluation.operating_point import OUTLINE, warn_if_too_few
 from istd.evaluation.pictures import FALSE_ALARM, draw_grid, draw_marked
 from istd.imaging.patches import Patch
 from istd.imaging.range import to_unit
@@ -29,6 +30,7 @@ from istd.workflows.train import run_training
 
 CROPS = Crops(fused_share=0.35, target_share=0.45, decoy_share=0.45)
 NEAR_MISS = 0.1
+COSTLY = 0.75
 MISTAKES_PER_FRAME = 10
 SCORED_WINDOWS_PER_FRAME, MOST_SCORED_WINDOWS = 8, 100
 SHOWN_SUSPECTS, SHOWN_FRAMES = 16, 4
@@ -45,6 +47,7 @@ def adapt(
     folder = storage.locate(out)
     storage.check_claimable(folder)
     footage = cut_footage(find_sources(inputs, folder), config.frames, config.seed)
+    warn_if_too_few(len(footage.threshold), config.false_alarms)
     units = _units(footage.tuning, detector)
     lessons = Lessons()
     if data:
@@ -76,8 +79,8 @@ def adapt(
         if thresholds[1] is None:
             log.warning("no threshold keeps to the budget, so it stays at 0.5; do the frames hold targets?")
         threshold = thresholds[1] or 0.5
-        save_model(model.with_threshold(threshold), folder / MODEL)
-        result = {
+        save_model(model.with_threshold(threshold, OUTLINE), folder / MODEL)
+        result: dict[str, Any] = {
             "model": str(folder / MODEL),
             "likely_targets": suspects,
             "planted": "labelled" if data else "simulated",
@@ -88,6 +91,8 @@ def adapt(
         }
         storage.write_json(folder / "adaptation.json", result | {"parts": _parts(footage)})
         storage.write(folder / "before-after.png", _compare(before[2], detector.threshold, after[1], threshold))
+    if (result["after"]["planted_pd"] or 0) < COSTLY * (result["before"]["planted_pd"] or 0):
+        log.warning("the budget costs many targets; look for real ones in likely-targets.png, or raise --false_alarms")
     return result
 
 

@@ -10,8 +10,9 @@ from istd.console import track
 from istd.data.sources import Frame
 from istd.evaluation.curves import Curves
 from istd.evaluation.metrics import Counts, count, ratio
-from istd.evaluation.operating_point import THRESHOLDS, choose_threshold, new_curves
+from istd.evaluation.operating_point import OUTLINE, THRESHOLDS, choose_threshold, new_curves
 from istd.imaging.blobs import Packed, pack
+from istd.imaging.outlines import raise_to_peaks
 from istd.inference.detector import Detector
 from istd.workflows.adapt.planting import Planted
 
@@ -27,10 +28,11 @@ class Trial:
     @classmethod
     def run(cls, detector: Detector, frames: Sequence[Frame], planted: Sequence[Planted] = ()) -> "Trial":
         detected = track(detector.map(frames, lambda frame: frame.pixels), "Predicting", len(frames))
-        responses = [pack(detection.probabilities, THRESHOLDS[0]) for _, detection in detected]
+        responses = [pack(raise_to_peaks(own.probabilities, OUTLINE), THRESHOLDS[0]) for _, own in detected]
         # Targets were planted with their polarity turned to bright, which the detector will turn again.
         dark = detector.model.card.preprocessing.polarity == "dark"
-        return cls(frames, responses, [(detector.segment(1 - p.image if dark else p.image), p.mask) for p in planted])
+        found = (raise_to_peaks(detector.segment(1 - p.image if dark else p.image), OUTLINE) for p in planted)
+        return cls(frames, responses, list(zip(found, (p.mask for p in planted), strict=True)))
 
     def mask(self, index: int, threshold: float) -> np.ndarray:
         values, rows, columns = self.responses[index]
