@@ -65,6 +65,10 @@ def trainer_for(config: TrainConfig, root: Path) -> Trainer:
     return Trainer(storage.locate(root.parent / "shards"), storage.locate(root.parent / "run"), config, Ranks(DEVICE))
 
 
+def stepper_of(trainer: Trainer) -> Stepper:
+    return Stepper(trainer.pools.at(0), trainer.state.engine, trainer.state.average.network)
+
+
 def measure_step(variant: str) -> None:
     """Runs in a process of its own, so that the peak memory is this variant's."""
     step: Callable[[], object]
@@ -74,7 +78,7 @@ def measure_step(variant: str) -> None:
         config = replace(recipe("paper.yaml"), compute=Compute(compile=variant == "compiled"))
         with dataset(16, (256, 256)) as root:
             trainer = trainer_for(config, root)
-            stepper, numbers = Stepper(trainer.pools.at(0), trainer.state.engine), count()
+            stepper, numbers = stepper_of(trainer), count()
         step = lambda: stepper(next(numbers))  # noqa: E731
     taken = step_seconds(step, *((30, 6) if ON_GPU else (2, 1)))
     print(json.dumps([taken, torch.cuda.max_memory_allocated() / 1e9 if ON_GPU else None]))
@@ -98,8 +102,8 @@ def feeding(config: TrainConfig, steps: int) -> None:
         trainer = trainer_for(replace(config, steps=steps), root)
         rates: list[float] = []
         trainer.run(lambda step, metrics: rates.append(metrics["train/crops_per_second"]))
-        stepper, numbers = Stepper(trainer.pools.at(0), trainer.state.engine), count()
-    held = stepper.cut(torch.from_numpy(stepper.sampler.draw(0)).to(DEVICE))
+        stepper, numbers = stepper_of(trainer), count()
+    held = stepper.cut(torch.from_numpy(stepper.sampler.draw(0)[0]).to(DEVICE))
     stepper.cut = lambda rows: held
     settled = rates[len(rates) // 5 :]
     from_shards = sum(config.batch / rate for rate in settled) / len(settled)

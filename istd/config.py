@@ -120,10 +120,12 @@ class Crops(Options):
     """Side of a crop."""
     fused_share: float = within(0.25, 0, 1)
     """Share of crops taken from fused samples, whatever K is."""
-    target_share: float = within(0.65, 0, 1)
+    target_share: float = within(0.6, 0, 1)
     """Share of the other crops that must hold a target."""
-    decoy_share: float = within(0.25, 0, 1)
+    decoy_share: float = within(0.3, 0, 1)
     """Share of the other crops that must hold a bright spot that is no target. The rest are random."""
+    decoy_tries: int = within(6, 1)
+    """Each decoy is the one of this many that fools the network most. 1 turns this mining off."""
     balance: float = within(0.5, 0, 1)
     """0 draws from data sets by their size, 1 draws from them equally."""
     size_bias: float = within(0.3, 0, 1)

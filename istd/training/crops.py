@@ -31,16 +31,17 @@ class Cutter:
         bank = np.random.default_rng(seed).standard_normal(NOISE_BANK + 2 * side * side, np.float32)
         self.bank = torch.from_numpy(bank).to(device)
 
-    def __call__(self, table: Tensor) -> Batch:
+    def __call__(self, table: Tensor, side: int | None = None) -> Batch:
+        side = side or self.side
         exact = Draw(*table[:, :, None, None, None].unbind(1))
         draw = Draw(*table.float()[:, :, None, None, None].unbind(1))
-        images, masks = self._cut(draw, exact.offset.long())
-        images = self._degrade(images, draw, self._noise(exact.sensor_noise_at))
-        return Batch(images, masks * (draw.gain > 0), self._noise(exact.guide_noise_at))
+        images, masks = self._cut(draw, exact.offset.long(), side)
+        images = self._degrade(images, draw, self._noise(exact.sensor_noise_at, side))
+        return Batch(images, masks * (draw.gain > 0), self._noise(exact.guide_noise_at, side))
 
-    def _cut(self, draw: Draw, offset: Tensor) -> tuple[Tensor, Tensor]:
+    def _cut(self, draw: Draw, offset: Tensor, side: int) -> tuple[Tensor, Tensor]:
         """Bilinear samples from the flat pool. Past a frame's border its edge repeats, as in prediction."""
-        columns = torch.arange(self.side, device=offset.device) - (self.side - 1) / 2
+        columns = torch.arange(side, device=offset.device) - (side - 1) / 2
         rows = columns[:, None]
         x = (draw.centre_x + draw.x_per_column * columns + draw.x_per_row * rows).clamp(min=0).minimum(draw.width - 1)
         y = (draw.centre_y + draw.y_per_column * columns + draw.y_per_row * rows).clamp(min=0).minimum(draw.height - 1)
@@ -73,6 +74,6 @@ class Cutter:
         images = images + draw.noise * field + draw.stripes * stripes
         return ((images * draw.levels).round() / draw.levels).clamp(0, 1)
 
-    def _noise(self, start: Tensor) -> Tensor:
-        steps = torch.arange(2 * self.side * self.side, device=start.device).view(2, self.side, self.side)
+    def _noise(self, start: Tensor, side: int) -> Tensor:
+        steps = torch.arange(2 * side * side, device=start.device).view(2, side, side)
         return self.bank.take(start.long() + steps)

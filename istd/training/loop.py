@@ -85,7 +85,9 @@ class Trainer:
             for step in track(range(state.step, self.steps), "Training", self.steps, state.step):
                 if stepper is None or self.pools.window(step) != self.pools.window(step - 1):
                     stepper = None  # the last pool goes before the next but one is loaded
-                    stepper = Stepper(self.ranks.together(partial(self.pools.at, step)), state.engine)
+                    stepper = Stepper(
+                        self.ranks.together(partial(self.pools.at, step)), state.engine, state.average.network
+                    )
                 # For a network with dropout, so that it too resumes exactly on a CPU.
                 torch.default_generator.manual_seed(hash((config.seed, step, self.ranks.rank)))
                 set_rate(state.engine.optimizer, rate_factor(step, self.steps, config.optimizer))

@@ -44,27 +44,42 @@ class Sampler:
         frames = np.bincount(datasets[sites["kind"] == ANYWHERE], minlength=datasets.max() + 1).clip(1)
         weights = frames[datasets] ** -crops.balance * sites["area"] ** crops.size_bias
         fused = crops.fused_share if (sites["kind"] == FUSED).any() else 0
+        # Decoys take fixed places in the batch, evenly spread, so that every step has the same shapes.
+        decoys = (1 - fused) * crops.decoy_share if (sites["kind"] == DECOY).any() else 0
+        self.decoy_slots = np.flatnonzero(np.diff(np.floor(np.arange(config.batch + 1) * decoys + 0.5)))
+        self._decoy_odds = np.cumsum(weights * (sites["kind"] == DECOY))
         shares = {
             FUSED: fused,
             TARGET: (1 - fused) * crops.target_share,
-            DECOY: (1 - fused) * crops.decoy_share,
-            # Never 0, so that data with no target and no decoy still gives crops.
+            DECOY: 0,
+            # Never 0, so that data with no target still gives crops.
             ANYWHERE: max((1 - fused) * (1 - crops.target_share - crops.decoy_share), 1e-12),
         }
         for kind, share in shares.items():
             if (own := sites["kind"] == kind).any():
                 weights[own] *= share / weights[own].sum()
-        self.cumulative = np.cumsum(weights)
+        self._other_odds = np.cumsum(weights)
 
-    def draw(self, step: int) -> np.ndarray:
-        """The (batch, columns) table of the whole batch. Each rank takes its own rows."""
+    def draw(self, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """The (batch, columns) table of the whole batch, and the candidates for its decoy slots, as `Miner` takes them.
+
+        The table holds each slot's first candidate. Each rank takes its own rows.
+        """
         rng = np.random.default_rng((self.config.seed, step))
-        batch = self.config.batch
-        sites = self.sites[np.searchsorted(self.cumulative, rng.random(batch) * self.cumulative[-1])]
+        batch, slots, tries = self.config.batch, len(self.decoy_slots), self.config.crops.decoy_tries
+        chosen = [
+            np.searchsorted(odds, rng.random(count) * odds[-1], side="right")
+            for odds, count in ((self._other_odds, batch), (self._decoy_odds, slots * tries))
+        ]
+        sites = self.sites[np.concatenate(chosen)]
         columns = {name: sites[name] for name in ("offset", "height", "width")}
         columns |= self._geometry(sites, rng) | self._sensor(sites, rng)
-        columns |= {name: rng.integers(NOISE_BANK, size=batch) for name in ("sensor_noise_at", "guide_noise_at")}
-        return np.stack([columns[name] for name in Draw._fields], axis=1)
+        columns |= {name: rng.integers(NOISE_BANK, size=len(sites)) for name in ("sensor_noise_at", "guide_noise_at")}
+        on_site = columns | {"centre_x": sites["x"] + 0.5, "centre_y": sites["y"] + 0.5}
+        rows = np.array([[own[name] for name in Draw._fields] for own in (columns, on_site)]).transpose(2, 0, 1)
+        table, candidates = rows[:batch, 0].copy(), rows[batch:].reshape(slots, tries, *rows.shape[1:])
+        table[self.decoy_slots] = candidates[:, 0, 0]
+        return table, candidates
 
     def _geometry(self, sites: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         batch, half = len(sites), (self.config.crops.size - 1) / 2

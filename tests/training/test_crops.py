@@ -5,7 +5,10 @@ import torch
 from istd import storage
 from istd.config import Augment, Crops
 from istd.data.shards import Manifest
+from istd.inference.preprocessing import Preprocessing
+from istd.models.base import Network, Output
 from istd.training.crops import Cutter
+from istd.training.mining import Miner
 from istd.training.pool import PoolSource
 from istd.training.sampling import Draw, Sampler
 from tests.support import quick_config
@@ -16,7 +19,7 @@ PLAIN = Augment(warp=0, tone=0, sensor=0)
 def batch_of(shards, step=0, **changes):
     config, folder = quick_config(**{"batch": 64} | changes), storage.locate(shards)
     pool = PoolSource(folder, Manifest.load(folder), config, 0, 1).at(0)
-    table = torch.from_numpy(Sampler(pool, config).draw(step))
+    table = torch.from_numpy(Sampler(pool, config).draw(step)[0])
     return pool, table, Cutter(pool, config.crops.size, config.seed, torch.device("cpu"))(table)
 
 
@@ -56,3 +59,21 @@ def test_a_batch_follows_from_the_seed_and_the_step(shards):
     assert not torch.equal(first.images, later.images)
     assert not torch.equal(first.images, reseeded.images)
     assert first.noise.std() == pytest.approx(1, abs=0.01)
+
+
+def test_mining_keeps_the_decoy_that_fools_the_network_most(shards):
+    class Gullible(Network):
+        multiple = 1
+
+        def forward(self, frames):
+            return Output(50 * (frames - 0.6), (), ())
+
+    config, folder = quick_config(batch=32, augment=PLAIN), storage.locate(shards)
+    pool = PoolSource(folder, Manifest.load(folder), config, 0, 1).at(0)
+    sampler, cutter = Sampler(pool, config), Cutter(pool, 48, 0, torch.device("cpu"))
+    candidates = torch.from_numpy(sampler.draw(0)[1])
+    gammas = Draw(*candidates.unbind(-1)).gamma
+    gammas[:], gammas[:, 3] = 8, 0.1  # all dark but one
+    mined = Miner(cutter, Gullible(), Preprocessing(0, 1))(candidates)
+    assert len(mined) == round(32 * (1 - config.crops.fused_share) * config.crops.decoy_share)
+    assert torch.equal(mined, candidates[:, 3, 0])
