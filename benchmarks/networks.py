@@ -35,7 +35,8 @@ def row(name: str) -> str:
     frame = frames(1, (SIDE, SIDE))[0][0]
     prediction = milliseconds(lambda: detector.probabilities(frame), 6)
 
-    objective = Objective(network, PREPROCESSING, TrainConfig()).train().to(memory_format=torch.channels_last)
+    objective = Objective(network, PREPROCESSING, TrainConfig()).train()
+    objective.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     images = torch.rand(CROPS)
     batch = images, (images > 0.99).float(), torch.zeros_like(images)
     training = milliseconds(lambda: objective(*batch, guided=False)[0].backward(), 3) / len(images)
