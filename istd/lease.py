@@ -33,8 +33,10 @@ class Lease:
             raise busy
         try:
             self._write(uuid.uuid4().bytes, mode="create")
-        except FileExistsError:
-            raise busy from None
+        except OSError:  # not every store's refusal becomes a FileExistsError
+            if self._file(self._number).exists():
+                raise busy from None
+            raise
         self._renewer.start()
 
     def check(self) -> None:

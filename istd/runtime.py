@@ -30,7 +30,6 @@ def connect_ray() -> Iterator[Any]:
     if embedded:
         # Ray reads these when it is imported.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         os.environ.setdefault("RAY_AUTH_MODE", "token")
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
@@ -63,7 +62,8 @@ def _quiet_home(scratch: Path) -> Iterator[None]:
     for entry in home.glob("*"):
         if entry.name != BOOTSTRAP_FILE:
             (scratch / entry.name).symlink_to(entry)
-    with _environment({"HOME": str(scratch)}):
+    # With usage statistics off, a head still reports that they are off, unless it has nowhere to report to.
+    with _environment({"HOME": str(scratch), "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}):
         yield
 
 

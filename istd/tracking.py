@@ -196,7 +196,7 @@ class Run:
 
         line, _, content = storage.read(path).partition(b"\n")
         entry = json.loads(line)
-        metrics = [Metric(*pair, entry["time"], entry["step"]) for pair in entry.get("metrics", {}).items()]
+        metrics = [Metric(key, value, entry["time"], entry["step"]) for key, value in entry.get("metrics", {}).items()]
         try:
             if "file" in entry:
                 with tempfile.TemporaryDirectory() as scratch:
