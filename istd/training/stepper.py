@@ -42,8 +42,6 @@ class Stepper:
 
     def __call__(self, step: int) -> Tensor:
         ranks = self._engine.ranks
-        # Dropout on a CPU then follows from the step, like the batch, and a resumed run repeats it.
-        torch.default_generator.manual_seed(hash((self._engine.config.seed, step, ranks.rank)))
         table, candidates = self.sampler.draw(step)
         plan = [torch.from_numpy(part) for part in (np.split(table, ranks.size)[ranks.rank], candidates[self._mined])]
         if ranks.device.type == "cuda":
