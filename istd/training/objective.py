@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from istd.config import Noise, TrainConfig
@@ -60,7 +59,8 @@ class Objective(nn.Module):
                 (output.logits.float().sigmoid(),),
                 (self.network(frames).logits.float().sigmoid(),),
             )
-        errors = [functional.mse_loss(a.float(), b.float()) for a, b in zip(clean, noisy, strict=True)]
+        # mse_loss and mean would hand back gradients that are not channels-last.
+        errors = [(a.float() - b.float()).square().sum() / a.numel() for a, b in zip(clean, noisy, strict=True)]
         power = [features.detach().float().square().mean() for features in clean]
         return torch.stack([torch.stack(errors).mean(), torch.stack(power).mean().sqrt()])
 
