@@ -35,12 +35,12 @@ def split_dataset(dataset: Dataset, facts: dict[str, Facts], options: Split) -> 
         train, test = listed_splits(dataset).values()
     else:
         unlisted = [sample for sample in dataset.samples if sample.name not in dataset.lists.get("val", ())]
-        test = _cut(unlisted, facts, options.test_share, (options.seed, 0))[1]
+        test = _cut(unlisted, facts, options.test_share, options.seed, "test")[1]
         train = sorted(set(dataset.samples) - set(test), key=lambda sample: sample.name)
     if (listed := dataset.lists.get("val")) and options.val_share:
         train, val = [s for s in train if s.name not in listed], [s for s in train if s.name in listed]
     else:
-        train, val = _cut(train, facts, options.val_share, (options.seed, 1))
+        train, val = _cut(train, facts, options.val_share, options.seed, "val")
     return {"train": train, "val": val, "test": test}
 
 
@@ -71,7 +71,7 @@ def alike_pairs(thumbnails: Sequence[bytes]) -> Iterator[tuple[int, int]]:
 
 
 def _cut(
-    samples: list[Sample], facts: dict[str, Facts], share: float, seed: tuple[int, int]
+    samples: list[Sample], facts: dict[str, Facts], share: float, seed: int, split: str
 ) -> tuple[list[Sample], list[Sample]]:
     """The samples that stay, and about `share` of them that are held out."""
     wanted = round(share * len(samples))
@@ -79,10 +79,12 @@ def _cut(
         return samples, []
     groups = near_duplicates(samples, facts)
     held: set[Sample] = set()
-    for index in np.random.default_rng(seed).permutation(len(groups)):
+    for index in np.random.default_rng((seed, int(split == "val"))).permutation(len(groups)):
         # One long sequence must not swallow the training set.
         if len(held) < wanted and len(held) + len(groups[index]) <= min(1.5 * wanted, len(samples) - 1):
             held.update(groups[index])
     if not held:
-        log.warning("%s: its frames are too alike to hold any out", samples[0].dataset)
+        log.warning(
+            "%s: its frames are too alike to hold any out; add other scenes, or a %s.txt", samples[0].dataset, split
+        )
     return [s for s in samples if s not in held], [s for s in samples if s in held]
