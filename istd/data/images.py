@@ -29,8 +29,12 @@ MIN_IS_WHITE, PALETTE = 0, 3  # values of TIFF's PhotometricInterpretation
 
 def list_images(folder: UPath, suffixes: tuple[str, ...] = SUFFIXES) -> list[UPath]:
     """The images in and below `folder`, in order of name. Hidden files and folders are passed over."""
+    try:
+        paths = sorted(folder.iterdir(), key=str)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be listed ({error.strerror or error})") from error
     found = []
-    for path in sorted(folder.iterdir(), key=str):
+    for path in paths:
         if path.name.startswith(".") or path.name == "__MACOSX":
             continue
         if path.suffix.lower() in suffixes:

@@ -21,10 +21,10 @@ from istd.errors import IstdError, refuse_all
 from istd.imaging.range import quantise
 from istd.inference.detector import Detection, Detector
 from istd.inference.overlays import draw_overlay
-from istd.inference.results import Results
+from istd.inference.results import Results, open_results
 from istd.inference.temporal import Confirmer, mend_hot_pixels
 
-TABLE, COCO, RESULTS = "detections.csv", "coco.json", ".results.sqlite"
+TABLE, COCO = "detections.csv", "coco.json"
 COMMIT_SECONDS = 5
 
 Clip = list[Source]
@@ -60,8 +60,7 @@ def predict(
     sources = find_sources(inputs, folder)
     roots = sorted({str(storage.locate(location)) for location in inputs})
     job = {"job": "predict", "inputs": roots, "model": detector.model.identity()} | asdict(filters)
-    local = Path(folder / RESULTS) if isinstance(folder, Path) else None
-    with storage.claim(folder, job), closing(Results(local)) as results:
+    with storage.claim(folder, job), open_results(folder) as results:
         run = _Run(detector, folder, outputs, filters, results)
         try:
             run.process(_clips(sources, filters))

@@ -4,16 +4,20 @@ import csv
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+from upath import UPath
 
 from istd.data.sources import Frame, Source
+from istd.errors import IstdError
 from istd.inference.detector import Detection, Target
 
+FILE = ".results.sqlite"
 COLUMNS = ("source", "frame", "x", "y", "width", "height", "area", "score")
 SCHEMA = """
 pragma synchronous = normal;
@@ -22,15 +26,24 @@ create table if not exists finished (source primary key, stamp);
 """
 
 
-class Results:
-    def __init__(self, path: Path | None) -> None:
-        """With no `path`, nothing outlives the object."""
-        self._db = sqlite3.connect(path or "")
-        self._db.executescript(SCHEMA)
+@contextmanager
+def open_results(folder: UPath) -> Iterator["Results"]:
+    """SQLite needs a local file, so the results for an object store last for one run."""
+    path = str(folder / FILE) if isinstance(folder, Path) else ""
+    try:
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript(SCHEMA)
+            try:
+                yield Results(db)
+            finally:
+                db.commit()
+    except sqlite3.Error as error:
+        raise IstdError(f"{path or folder}: cannot be used ({error})") from error
 
-    def close(self) -> None:
-        self._db.commit()
-        self._db.close()
+
+class Results:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
 
     def commit(self) -> None:
         self._db.commit()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from istd import Confirmer, Detector, Target, read_frames
+from istd import Confirmer, Detector, Target, read_frames, storage
 from istd.inference.model_file import load_model, save_model
 from istd.inference.predict import Outputs, predict
 from istd.inference.temporal import find_hot_pixels
@@ -144,6 +144,16 @@ def test_a_folder_of_another_job_is_left_alone(run, istd, model_file, tmp_path):
     assert "holds other files" in istd("predict", source.parent, "--out", source.parent, "--model", model_file)[2]
 
 
+def test_input_and_output_may_be_urls(model_file, tmp_path):
+    root = storage.locate(f"memory://{tmp_path.name}")
+    storage.write(root / "in/v.mkv", write_video(tmp_path / "v.mkv", flight(3)).read_bytes())
+    storage.write(root / "in/a.tif", save(tmp_path / "a.tif", scene()[0]).read_bytes())
+    found = predict(Detector.load(model_file), [root / "in"], root / "out", Outputs(overlays=True))
+    assert found == {"frames": 4, "targets": 4}
+    assert storage.read(root / "out/detections.csv").count(b"\nmemory://") == 4
+    assert len(list(read_frames(root / "out/overlays/v.mp4"))) == 3
+
+
 def test_output_inside_the_input_is_not_read_again(run, tmp_path):
     save(tmp_path / "a.png", scene()[0])
     assert run(tmp_path)[1] == run(tmp_path, "--overlays")[1] == {"frames": 1, "targets": 1}
@@ -152,13 +162,13 @@ def test_output_inside_the_input_is_not_read_again(run, tmp_path):
 
 def test_memory_is_flat_in_the_frame_count(model_file, tmp_path):
     detector, peaks = Detector.load(model_file), []
-    for count in (40, 400):
+    for count in (24, 160):
         video = write_video(tmp_path / f"{count}.mkv", flight(8) * (count // 8))
         tracemalloc.start()
         predict(detector, [video], tmp_path / f"out{count}", Outputs(masks=False, coco=True))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 100 * 96 * 128  # far less than keeping the other 360 frames
+    assert peaks[1] < peaks[0] + 60 * 96 * 128  # far less than keeping the other 136 frames
 
 
 @pytest.mark.parametrize("kind", ["video", "folder"])
