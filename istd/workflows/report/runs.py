@@ -102,10 +102,13 @@ class Setting:
             found = [run.metrics.get(key) for run in self.runs]
         return [value for value in found if value is not None]
 
+    @property
+    def subject(self) -> str | None:
+        """The data set that it trains on alone, or leaves out."""
+        return self.group.partition(" ")[2] or None
+
     def trained_on(self, dataset: str) -> bool:
-        return self.group != f"without {dataset}" and (
-            not self.group.startswith("only ") or self.group == f"only {dataset}"
-        )
+        return self.group == POOLED or (dataset == self.subject) == self.group.startswith("only ")
 
 
 @dataclass

@@ -47,6 +47,8 @@ def tables_of(study: RecordedStudy) -> Iterator[Table]:
 
 def summary_table(study: RecordedStudy) -> Table:
     title = f"{SPLITS[study.split]} scores, averaged over the data sets"
+    if any(setting.subject for setting in study.settings):
+        title = "Test scores on the data set that a row names, or else averaged over all"
     return _scores_table("summary", title, study, study.settings, study.split, None)
 
 
@@ -85,16 +87,16 @@ def _scores_table(
         header += [label, f"Δ {label}"]
     rows = []
     for setting in settings:
-        reference = reference_of(setting, study, dataset)
+        reference, scored = reference_of(setting, study, dataset), dataset or setting.subject
         row: list[Cell] = [setting.name, len(setting.runs)]
         for measure, (_, scale) in MEASURES.items():
-            own = estimate(setting.values(split, measure, dataset), scale)
-            theirs = estimate(reference.values(split, measure, dataset), scale) if reference else None
+            own = estimate(setting.values(split, measure, scored), scale)
+            theirs = estimate(reference.values(split, measure, scored), scale) if reference else None
             row += [own, change(own, theirs)]
         notes = flags(setting, reference, study)
         if reference and reference.group != setting.group:
             notes.insert(0, f"Δ is against {reference.group}")
-        if dataset and not setting.trained_on(dataset):
+        if scored and not setting.trained_on(scored):
             notes.insert(0, "unseen")
         rows.append([*row, "; ".join(notes) or None])
     return _without_empty_columns(Table(key, title, [*header, "flags"], rows))

@@ -105,12 +105,14 @@ class Study:
         return self.trials_at(points, datasets)
 
     def trials_at(self, points: Sequence[dict[str, Any]], datasets: Sequence[str]) -> list[Trial]:
-        trials = []
+        trials: list[Trial] = []
         for (arm, changes), point in product((self.design.arms or {"": {}}).items(), points):
             config = override(self.base, flatten(changes) | point)
             label = ", ".join(filter(None, [arm, *map(_spell, point.items())])) or "default"
             for (group, chosen), seed in product(self._groups(datasets).items(), self.seeds):
-                trials.append(Trial(label, point, group, chosen, replace(config, seed=seed)))
+                trial = Trial(label, point, group, chosen, replace(config, seed=seed))
+                if not (group != POOLED and len(chosen) == 1 and any(_same_alone(trial, other) for other in trials)):
+                    trials.append(trial)
         groups = list(self._groups(datasets))
         return sorted({trial.key: trial for trial in trials}.values(), key=lambda trial: groups.index(trial.group))
 
@@ -153,6 +155,13 @@ def override(base: TrainConfig, changes: dict[str, Any]) -> TrainConfig:
 
 def short_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _same_alone(trial: Trial, other: Trial) -> bool:
+    """One data set that is aligned to itself stays as it is, so such a trial would only repeat another."""
+    if trial.group != other.group or trial.config.alignment.reference or other.config.alignment.reference:
+        return False
+    return replace(trial.config, alignment=other.config.alignment) == other.config
 
 
 @cache

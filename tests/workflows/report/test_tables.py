@@ -68,6 +68,7 @@ def test_pooled_training_is_compared_with_training_on_the_scored_data_set_alone(
     tables = {table.key: table for table in tables_of(study(settings))}
     assert column(tables["test-a"], "Δ IoU") == ["", "", "+10.00 ?", "+30.00 ?"]
     assert column(tables["test-a"], "flags") == ["", "unseen", "Δ is against only a", ""]
+    assert column(tables["summary"], "IoU") == ["50.00", "", "60.00", "90.00"]  # none was scored on b
     assert tables["pd-by-area"].text_rows()[0] == ["base, only a", "75.00", ""]
 
 

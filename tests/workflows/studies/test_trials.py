@@ -87,7 +87,7 @@ def test_every_named_study_unfolds_over_three_seeds(planned):
         "leave-one-out": 6,
         "networks": 10,
         "noise": 6,
-        "pooling": 8,
+        "pooling": 5,
     }
     assert {name: len(trials) for name, trials in studies.items()} == {name: 3 * n for name, n in settings.items()}
     assert studies.keys() == NAMED.keys()
