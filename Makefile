@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+CONDA ?= micromamba
+SERVICES := .venv/services
 
-.PHONY: install demo test lint bench
+.PHONY: install install-services demo test test-services lint bench
 
 install: $(INSTALLED)
 
@@ -18,6 +20,19 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+install-services: $(SERVICES)/.installed
+
+$(SERVICES)/.installed: $(INSTALLED)
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[server]"
+	rm -rf $(SERVICES)
+	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/$(SERVICES)" --override-channels --channel conda-forge \
+		seaweedfs=4.18 postgresql=18 docker-compose=5 shellcheck=0.11
+	touch $@
+
+# Two hosts, S3, and MLflow on PostgreSQL, in a private network. Linux only.
+test-services: install-services
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(SERVICES)/bin:$$PATH" cluster/two-hosts.sh pytest tests/services
 
 lint: install
 	$(BIN)/ruff check .

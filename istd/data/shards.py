@@ -80,7 +80,7 @@ class Manifest:
 
 
 def holds_shards(folder: UPath) -> bool:
-    return storage.exists(folder / MANIFEST)
+    return all(storage.exists(folder / name) for name in (MANIFEST, SPLITS))  # a data set may have a manifest too
 
 
 def training_digests(folder: UPath) -> list[int]:

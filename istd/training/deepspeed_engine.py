@@ -16,10 +16,7 @@ from istd.config import TrainConfig
 from istd.errors import InputError
 from istd.training.crops import Batch
 from istd.training.engine import Engine
-from istd.training.launch import join_ranks, under_launcher
 from istd.training.optimizers import create_optimizer
-
-__all__ = ["DeepSpeedEngine", "deepspeed_config", "join_ranks", "under_launcher"]
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 BUCKET = 1 << 24  # gradients sent at once; DeepSpeed's default sets 2 GB aside

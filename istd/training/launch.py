@@ -38,13 +38,15 @@ def join_ranks(compute: Compute) -> Iterator[Ranks]:
     # DeepSpeed's subgroups ignore any other time-out.
     distributed.distributed_c10d.default_pg_timeout = timeout
     distributed.distributed_c10d.default_pg_nccl_timeout = timeout
+    ranks = Ranks(device, rank, size)
     try:
         store = _local_store(size) if neighbours == size else None
         _choose_interface(LOOPBACK if store else os.environ["MASTER_ADDR"], one_machine=bool(store))
         backend = "nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=timeout, world_size=size, rank=rank, store=store)
-        host_group = distributed.new_group(backend="gloo", timeout=timeout) if size > 1 else None
-        yield Ranks(device, rank, size, host_group)
+        if size > 1:
+            ranks.host_group = distributed.new_group(backend="gloo", timeout=timeout)
+        yield ranks
     except RuntimeError as error:
         # gloo raises a plain RuntimeError that names its own source file.
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
@@ -55,6 +57,8 @@ def join_ranks(compute: Compute) -> Iterator[Ranks]:
             f"last checkpoint. The cause given: {str(error).splitlines()[0]}"
         ) from error
     finally:
+        # Its threads end with the last reference. One that is still at work when Python exits aborts the process.
+        ranks.host_group = None
         if distributed.is_initialized():
             distributed.destroy_process_group()
 

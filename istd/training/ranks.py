@@ -16,7 +16,7 @@ Value = TypeVar("Value")
 HEARTBEAT_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ranks:
     device: torch.device
     rank: int = 0

@@ -4,7 +4,9 @@ import os
 import shutil
 import signal
 import time
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -25,7 +27,7 @@ from istd.training.loop import MODEL, Trainer
 from istd.training.ranks import Ranks
 from istd.training.validation import validate
 from istd.workflows.train import run_training
-from tests.processes import on_ranks, started_ranks
+from tests.processes import on_ranks, started_ranks, wait_for
 from tests.support import quick_config, train_here
 
 ADAM = Optimizer(name="adam", lr=1e-3, clip=0.5)
@@ -190,3 +192,19 @@ def listening_addresses():
 
 def test_ranks_on_one_machine_listen_on_loopback_only():
     assert on_ranks(2, listening_addresses) == [{"127.0.0.1"}] * 2
+
+
+def threads_left_behind():
+    def gloo_threads():
+        with suppress(OSError):  # one is just ending
+            return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+        return 1
+
+    with join_ranks(Compute(device="cpu")) as ranks:
+        ranks.on_first(str)
+        assert gloo_threads()
+    return wait_for(lambda: not gloo_threads(), "gloo's threads to end")
+
+
+def test_no_thread_is_left_that_could_abort_the_exit():
+    assert on_ranks(2, threads_left_behind) == [True, True]

@@ -1,0 +1,52 @@
+"""One worker against two, in generation and in training, and the driver's memory at ten times the frames."""
+
+import os
+import resource
+import sys
+from pathlib import Path
+from statistics import median
+
+from benchmarks.timing import command, dataset, show
+from istd import storage, tracking
+from istd.config import DataConfig, Fusion
+from istd.generation.actors import ray_workers
+from istd.generation.build import generate
+
+FRAMES, STEPS = 512, 30
+
+
+def seconds_a_step(shards: Path, out: Path, ranks: int) -> float:
+    options = ("--data", shards, "--out", out, "--steps", STEPS, "--batch", 16, "--validations", 1)
+    launcher = ("--num_accelerators", ranks, "--module", "istd", "train")
+    command(*launcher, *options, "--compute.device", "cpu", module="deepspeed.launcher.runner")
+    run = storage.read_json(storage.locate(out) / tracking.RUN_RECORD)["run_id"]
+    rates = tracking.open_experiment()[0].get_metric_history(run, "train/crops_per_second")
+    return 16 / median(point.value for point in rates)
+
+
+def main() -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with dataset(FRAMES, (512, 512)) as root:
+        scratch = root.parent
+        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
+        options = ("--data", root, "--split.val_share", 0)
+        one, two = (command("generate", *options, "--out", scratch / f"{n}", "--workers", n)[0] for n in (1, 2))
+        show(f"generate {FRAMES} frames of 512×512, 1 worker against 2", one, two, "s")
+        one, two = (seconds_a_step(scratch / "1", scratch / f"run{n}", n) for n in (1, 2))
+        show("a step of 16 crops, 1 rank against 2", one, two, "s")
+
+
+def driver_memory() -> None:
+    for count in (1000, 10000):
+        with dataset(count, (64, 64)) as root:
+            peak = command(root, module="benchmarks.scaling")[2]
+        print(f"the driver's peak with {count} frames: {peak.strip()} MB", flush=True)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        driver_memory()
+    else:
+        with ray_workers() as workers:
+            generate([sys.argv[1]], f"{sys.argv[1]}-shards", DataConfig(fusion=Fusion(top_k=0)), workers)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
