@@ -116,9 +116,9 @@ class DataConfig(Options):
 class Crops(Options):
     """What a batch is made of."""
 
-    size: int = within(128, 32, 2048)
+    size: int = within(96, 32, 2048)
     """Side of a crop."""
-    fused_share: float = within(0.25, 0, 1)
+    fused_share: float = within(0.05, 0, 1)
     """Share of crops taken from fused samples, whatever K is."""
     target_share: float = within(0.6, 0, 1)
     """Share of the other crops that must hold a target."""
@@ -141,11 +141,11 @@ class Crops(Options):
 class Augment(Options):
     """The chance of each change to a crop. Flips and transposes are always on."""
 
-    warp: float = within(0.3, 0, 1)
+    warp: float = within(0.2, 0, 1)
     """Scale and rotation."""
     tone: float = within(0.7, 0, 1)
     """Each of gain, offset and gamma; at half this chance, alignment is undone."""
-    sensor: float = within(0.2, 0, 1)
+    sensor: float = within(0.15, 0, 1)
     """Each of blur and noise; stripes and lost bit depth at half this chance, an empty scene at a tenth."""
 
 
@@ -157,7 +157,7 @@ class Noise(Options):
     """Standard deviation of the noise, in units of the normalised frame. 0 turns it off."""
     weight: float = within(0.1, 0)
     """Weight of the noise loss."""
-    every: int = within(4, 1)
+    every: int = within(8, 1)
     """The noisy pass runs on one step in this many."""
     kind: Literal["additive", "mixed"] = "additive"
     """`additive` is the paper's. `mixed` is its authors' script: 0.1 n + 0.5 x n', scaled by alpha / 0.6."""
@@ -171,7 +171,7 @@ class Optimizer(Options):
 
     name: Literal["muon", "adam"] = "muon"
     """`muon` orthogonalises the updates of hidden convolutions and leaves the rest to Adam."""
-    lr: float = within(0.005, 0)
+    lr: float = within(0.01, 0)
     """Adam's peak learning rate."""
     muon_lr: float = within(0.015, 0)
     """Muon's peak learning rate."""
@@ -221,7 +221,7 @@ class TrainConfig(DataConfig):
     """Arguments of the network's constructor."""
     init: str | None = None
     """A model file to start from, or `shipped`. It keeps its network, and the defaults become a short, gentle run."""
-    steps: int = within(2500, 1)
+    steps: int = within(5000, 1)
     """Optimizer steps."""
     epochs: float | None = within(None, 0)
     """Passes over the original training frames, in place of `steps`."""
@@ -267,7 +267,7 @@ FINE_TUNING = TrainConfig(
 class AdaptConfig(Options):
     """From a new sensor's frames without targets to a model file."""
 
-    false_alarms: float = within(0.05, 0)
+    false_alarms: float = within(0.5, 0)
     """False alarms a frame that the threshold allows."""
     frames: int = within(400, 3)
     """Frames to use, evenly spaced. Half tune the network, a quarter set the threshold, a quarter are held out."""
@@ -275,6 +275,8 @@ class AdaptConfig(Options):
     """Optimizer steps."""
     seed: int = within(0, 0)
     """Seed of the cut, the planted targets and the batches."""
+    blend: float = within(0.5, 0, 1)
+    """Where the final weights lie between the first ones (0) and the tuned ones (1). Halfway forgets less."""
     data_polarity: Polarity = "bright"
     """The polarity of the labelled data sets."""
     layout: Layout = field(default_factory=Layout)

@@ -24,6 +24,7 @@ from istd.inference.preprocessing import Segmenter
 from istd.inference.threads import map_in_order
 from istd.inference.tiling import LARGEST_TILE, run_tiled
 from istd.models.base import Network
+from istd.models.compact import ContrastConv
 
 Item = TypeVar("Item")
 
@@ -142,6 +143,6 @@ def fold_batch_norm(network: Network) -> Network:
     folded = copy.deepcopy(network).eval().requires_grad_(False)
     for sequence in [module for module in folded.modules() if isinstance(module, nn.Sequential)]:
         for index, (first, second) in enumerate(pairwise(list(sequence))):
-            if type(first) is nn.Conv2d and type(second) is nn.BatchNorm2d and second.track_running_stats:
+            if type(first) in (nn.Conv2d, ContrastConv) and type(second) is nn.BatchNorm2d and second.track_running_stats:
                 sequence[index], sequence[index + 1] = fuse_conv_bn_eval(first, second), nn.Identity()
     return folded

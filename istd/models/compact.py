@@ -3,9 +3,11 @@
 It has no operation over the whole frame, so a tile gives the same result as the frame that it is cut from.
 """
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,12 +20,13 @@ BACKGROUND_LOGIT = -6.0  # nearly every pixel is background, so training starts 
 class Compact(Network):
     """`widths` are the channels at 1/2, 1/4, … of the frame; `depths` the convolutions of each decoder stage."""
 
-    def __init__(self, widths: Sequence[int] = (32, 48, 64, 96, 128), depths: Sequence[int] = (2, 1, 1, 1)) -> None:
+    def __init__(self, widths: Sequence[int] = (24, 32, 48, 64, 96), depths: Sequence[int] = (2, 1, 1, 1)) -> None:
         super().__init__()
         self.multiple = 2 ** len(widths)
         stages = list(zip(pairwise(widths), depths, strict=False))
         self.reach = 2 * self.multiple + sum((3 + 2 * depth) << level for level, (_, depth) in enumerate(stages, 1))
-        self.encoder = nn.ModuleList([_Stage(ConvNorm(1, widths[0], 6, stride=2), widths[0])])
+        stem = OrderedDict(filters=ContrastConv(widths[0]), norm=nn.BatchNorm2d(widths[0]), relu=nn.ReLU(inplace=True))
+        self.encoder = nn.ModuleList([_Stage(nn.Sequential(stem), widths[0])])
         self.encoder.extend(_Stage(nn.Sequential(nn.MaxPool2d(2), ConvNorm(a, b)), b) for a, b in pairwise(widths))
         self.decoder = nn.ModuleList(_Merge(deep, width, depth) for (width, deep), depth in stages)
         # Each half-resolution cell predicts its own four pixels.
@@ -46,6 +49,17 @@ class Compact(Network):
         for stage in list(self.encoder)[:stages]:
             features.append(stage(features[-1]))
         return tuple(features[1:])
+
+
+class ContrastConv(nn.Conv2d):
+    """Halves the resolution. Seven in eight filters sum to zero, or the scene's brightness would drown faint targets."""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__(1, outputs, 6, stride=2, padding=2, bias=False, padding_mode="replicate")
+
+    def forward(self, frames: Tensor) -> Tensor:
+        free, rest = self.weight.tensor_split([self.out_channels // 8])
+        return self._conv_forward(frames, torch.cat([free, rest - rest.mean((2, 3), keepdim=True)]), self.bias)
 
 
 class _Stage(nn.Module):

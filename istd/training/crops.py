@@ -13,7 +13,7 @@ from istd.training.sampling import NOISE_BANK, Draw
 
 class Batch(NamedTuple):
     images: Tensor
-    """(batch, 1, side, side) intensities in 0..1."""
+    """(batch, 1, side, side) intensities, in 0..1 but for what gain and noise add."""
     masks: Tensor
     """The same shape. Warped crops have soft edges."""
     noise: Tensor
@@ -72,7 +72,8 @@ class Cutter:
         field, lines = noise[:, :1], noise[:, 1:]
         stripes = torch.where(lines[..., -1:, -1:] > -0.7, lines[..., :1, :], lines[..., :1])  # mostly columns
         images = images + draw.noise * field + draw.stripes * stripes
-        return ((images * draw.levels).round() / draw.levels).clamp(0, 1)
+        # Not clipped to 0..1: that would erase targets on bright clouds and keep their labels.
+        return (images * draw.levels).round() / draw.levels
 
     def _noise(self, start: Tensor, side: int) -> Tensor:
         steps = torch.arange(2 * side * side, device=start.device).view(2, side, side)

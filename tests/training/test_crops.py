@@ -43,7 +43,6 @@ def test_crops_that_must_hold_a_target_do(shards, shares):
 
 def test_targets_stay_under_their_masks_through_every_augmentation(shards):
     _, _, (images, masks, _) = batch_of(shards, augment=Augment(warp=1, tone=1, sensor=1))
-    assert images.min() >= 0 and images.max() <= 1
     rings = torch.max_pool2d(masks, 7, 1, 3) * (masks == 0)
     held = masks.sum((1, 2, 3)) > 3
     inside, around = (((images * weights).sum((1, 2, 3)) / weights.sum((1, 2, 3)))[held] for weights in (masks, rings))
