@@ -57,10 +57,11 @@ class Model:
 
 
 def save_model(model: Model, location: storage.Location) -> None:
+    card = replace(model.card, options=registry.complete_options(model.card.network, model.card.options))
     tensors = model.network.state_dict() | {
         TRAINED_FRAMES: torch.tensor(sorted(model.trained_frames), dtype=torch.int64)
     }
-    write_tensors(storage.locate(location), tensors, {"kind": "model", "format": FORMAT} | asdict(model.card))
+    write_tensors(storage.locate(location), tensors, {"kind": "model", "format": FORMAT} | asdict(card))
 
 
 def load_model(location: storage.Location | None = None, plugin: str | None = None) -> Model:

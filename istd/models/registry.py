@@ -1,5 +1,6 @@
 """Networks by name."""
 
+import inspect
 from pkgutil import resolve_name
 from typing import Any
 
@@ -34,3 +35,11 @@ def create(name: str, options: dict[str, Any] | None = None) -> Network:
     except TypeError as error:
         raise InputError(f"bad model_options for {name}: {error}") from error
     return module if isinstance(module, Network) else ProbabilityNetwork(module)
+
+
+def complete_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """`options` with the constructor's defaults filled in, so that a model file outlives a change of them."""
+    if name not in NETWORKS:
+        return options
+    parameters = inspect.signature(resolve_name(NETWORKS[name])).parameters.values()
+    return {own.name: own.default for own in parameters if own.default is not own.empty} | options
