@@ -17,8 +17,9 @@ from benchmarks.timing import command
 from istd.config import Layout, Split
 from istd.data.datasets import Sample, open_datasets
 from istd.data.images import encode
+from istd.evaluation.operating_point import OUTLINE
 from istd.evaluation.scoring import select
-from istd.inference.model_file import load_model
+from istd.inference.model_file import load_model, save_model
 
 TARGET_FREE_FRAMES = 400
 HALO = np.ones((11, 11), np.uint8)  # a target glows past its label
@@ -65,13 +66,17 @@ def main() -> None:
     for number, (name, arguments) in enumerate(runs.items()):
         taken = command(*arguments, "--out", options.out / f"run-{number}")[0]
         report(name, options.out / f"run-{number}" / "model.safetensors", taken, options)
+    if alone := json.loads((options.out / "run-0" / "adaptation.json").read_text())["threshold_alone"]:
+        raised = options.out / "threshold-alone.safetensors"
+        save_model(load_model(options.model).with_threshold(alone["threshold"], OUTLINE), raised)
+        report("as it is, with a threshold for adapt's budget", raised, 0, options)
 
 
 def report(name: str, model: Path, taken: float, options: argparse.Namespace) -> None:
     output = command("evaluate", "--data", options.sensor, "--model", model, "--split", options.split, "--json")[2]
     [scores] = json.loads(output).values()
     figures = f"{100 * scores['iou']:.1f} | {100 * scores['pd']:.1f} | {1e6 * scores['fa']:.1f}"
-    print(f"| {name} | {figures} | {load_model(model).card.threshold:.3g} | {taken:.0f} |", flush=True)
+    print(f"| {name} | {figures} | {load_model(model).card.threshold:.4g} | {taken:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ def run(argv: Sequence[str]) -> None:
     from istd.workflows.adapt.run import adapt
 
     result = adapt(load_detector(arguments), arguments.inputs, arguments.data or [], arguments.out, config)
+    shown = {label: result[key] for key, label in ROWS.items()}
+    shown |= {f"  at a budget of {budget}": own for budget, own in result["other_budgets"].items()}
     rows = [
         [
             label,
@@ -29,8 +31,8 @@ def run(argv: Sequence[str]) -> None:
             f"{own['false_per_frame']:.3f}",
             "-" if own["planted_pd"] is None else f"{100 * own['planted_pd']:.1f}",
         ]
-        for key, label in ROWS.items()
-        if (own := result[key])
+        for label, own in shown.items()
+        if own
     ]
     header = (
         f"held-out frames: {result['frames']['held_out']}",

@@ -3,9 +3,12 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from istd import Detector, InputError
 from istd.data.sources import find_sources
+from istd.inference.model_file import load_model
+from istd.training.loop import MODEL
 from istd.workflows.adapt.footage import cut_footage
 from istd.workflows.adapt.planting import plant
 from tests.support import save, scene, write_video
@@ -26,7 +29,19 @@ def clip(seed, frames=6):
 def test_adapting_removes_false_alarms_and_keeps_targets(istd, model_file, datasets, tmp_path, labelled):
     clips = [write_video(tmp_path / f"{seed}.mkv", list(clip(seed))) for seed in range(4)]
     out, data = tmp_path / "out", ["--data", datasets[0]] if labelled else []
-    options = ("--polarity", "dark", "--false_alarms", 0.3, "--steps", 40, "--optimizer.muon_lr", 0.01, "--json")
+    options = (
+        "--polarity",
+        "dark",
+        "--false_alarms",
+        0.3,
+        "--steps",
+        40,
+        "--optimizer.muon_lr",
+        0.01,
+        "--blend",
+        0.9,
+        "--json",
+    )
     code, result, errors = istd("adapt", *clips, "--out", out, "--model", model_file, *options, *data)
     assert code == 0, errors
     assert result["before"]["false_per_frame"] > 2
@@ -39,7 +54,9 @@ def test_adapting_removes_false_alarms_and_keeps_targets(istd, model_file, datas
     parts = json.loads((out / "adaptation.json").read_text())["parts"]
     assert [len({name.split("/")[0] for name in names}) for names in parts.values()] == [2, 1, 1]
     assert set(json.loads((out / "shards/splits.json").read_text())["new sensor"]["train"]) == set(parts["tuning"])
-    adapted = Detector.load(out / "model.safetensors")
+    adapted = Detector.load(out / MODEL)
+    first, tuned, final = (load_model(f).network.head.weight for f in (model_file, out / "run" / MODEL, out / MODEL))
+    assert torch.allclose(final, 0.1 * first + 0.9 * tuned, atol=1e-6)
     assert adapted.threshold == result["after"]["threshold"]
     assert [(round(t.y), round(t.x)) for t in adapted(255 - scene()[0]).targets] == [(40, 60)]
 

@@ -30,7 +30,8 @@ from istd.workflows.train import run_training
 
 CROPS = Crops(fused_share=0.35, target_share=0.45, decoy_share=0.45)
 NEAR_MISS = 0.1
-COSTLY = 0.75
+COSTLY = 0.75  # share of the planted targets found before, under which adapting warns
+OTHER_BUDGETS = (1, 0.25, 0.05)
 MISTAKES_PER_FRAME = 10
 SCORED_WINDOWS_PER_FRAME, MOST_SCORED_WINDOWS = 8, 100
 SHOWN_SUSPECTS, SHOWN_FRAMES = 16, 4
@@ -71,7 +72,7 @@ def adapt(
         examples = plant(units, lessons.patches, 2 * config.steps, rng)
         samples = lessons.write(folder / "shards", examples, DataConfig.from_dict(asdict(training)), frames_print)
         log.info("Planted %d %s targets in %d frames", samples, "labelled" if data else "simulated", len(units))
-        model = _fine_tune(detector.model, folder, training)
+        model = _fine_tune(detector.model, folder, training, config.blend)
 
         tuned = Detector(model, detector.device)
         after = [Trial.run(tuned, *part) for part in zip(footage[1:], planted, strict=True)]
@@ -88,6 +89,11 @@ def adapt(
             "before": before[2].figures(detector.threshold),
             "threshold_alone": before[2].figures(thresholds[0]) if thresholds[0] else None,
             "after": after[1].figures(threshold),
+            "other_budgets": {
+                f"{budget:g}": after[1].figures(other)
+                for budget in OTHER_BUDGETS
+                if budget != config.false_alarms and (other := after[0].threshold_for(budget))
+            },
         }
         storage.write_json(folder / "adaptation.json", result | {"parts": _parts(footage)})
         storage.write(folder / "before-after.png", _compare(before[2], detector.threshold, after[1], threshold))
@@ -129,11 +135,15 @@ def _training_config(detector: Detector, folder: UPath, config: AdaptConfig) -> 
     )
 
 
-def _fine_tune(start: Model, folder: UPath, config: TrainConfig) -> Model:
+def _fine_tune(start: Model, folder: UPath, config: TrainConfig, blend: float) -> Model:
     assert config.init
     save_model(start, config.init)
     model = run_training([folder / "shards"], folder / "run", config)
     assert model
+    first = start.network.state_dict()
+    for name, tuned in model.network.state_dict().items():
+        if tuned.is_floating_point():
+            tuned.lerp_(first[name].to(tuned.device), 1 - blend)
     return model
 
 

@@ -41,10 +41,7 @@ class Trial:
         return mask
 
     def threshold_for(self, false_alarms: float) -> float | None:
-        hits = new_curves()
-        for probabilities, truth in self.planted:
-            hits.add(probabilities, truth)
-        return choose_threshold([self._alarms], [hits], false_alarms)
+        return choose_threshold([self._alarms], [self._hits], false_alarms)
 
     def figures(self, threshold: float) -> dict[str, float | None]:
         alarms = sum(len(response.blobs(threshold).areas) for response in self.responses)
@@ -54,6 +51,13 @@ class Trial:
             "false_per_frame": alarms / len(self.frames),
             "planted_pd": ratio(hits.found, hits.targets),
         }
+
+    @cached_property
+    def _hits(self) -> Curves:
+        curves = new_curves()
+        for probabilities, truth in self.planted:
+            curves.add(probabilities, truth)
+        return curves
 
     @cached_property
     def _alarms(self) -> Curves:
