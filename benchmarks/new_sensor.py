@@ -1,8 +1,8 @@
 """The table of docs/new-sensor.md: one data set plays a new sensor, with 0, 10 and 50 labelled frames.
 
-python -m benchmarks.new_sensor --sensor IRSTD-1K --others NUAA-SIRST NUDT-SIRST --model FILE --out DIR
+python -m benchmarks.new_sensor --sensor IRSTD-1K --others NUAA-SIRST NUDT-SIRST --out DIR
 
-The model must never have seen the sensor. The same command resumes.
+It first trains a model on the others, unless --model gives one that has never seen the sensor. It resumes.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from istd.evaluation.scoring import select
 from istd.inference.model_file import load_model, save_model
 
 TARGET_FREE_FRAMES = 400
+QUICK_SHARDS = ("--fusion.top_k", 1, "--fusion.candidates", 16, "--validations", 1)
 HALO = np.ones((11, 11), np.uint8)  # a target glows past its label
 
 
@@ -48,10 +49,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sensor", required=True)
     parser.add_argument("--others", nargs="+", required=True)
-    parser.add_argument("--model", required=True)
+    parser.add_argument("--model")
+    parser.add_argument("--steps", type=int, default=1500, help="Of the first model.")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--split", choices=("val", "test"), default="test")
     options = parser.parse_args()
+    if not options.model:
+        first = options.out / "first"
+        command("train", "--data", *options.others, "--out", first, "--steps", options.steps, *QUICK_SHARDS)
+        options.model = first / "model.safetensors"
 
     training = select(open_datasets([options.sensor], Layout()), "train", Split())
     training = [training[index] for index in np.random.default_rng(0).permutation(len(training))]

@@ -258,7 +258,7 @@ FINE_TUNING = TrainConfig(
     freeze_batch_norm=True,
     validations=1,
     keep="last",
-    optimizer=Optimizer(lr=0.0005, muon_lr=0.002, weight_decay=0, warmup=0.1),
+    optimizer=Optimizer(lr=0.001, muon_lr=0.002, weight_decay=0, warmup=0.1),
 )
 """The defaults of a run that starts from a trained model. Those above would wipe out what it knows."""
 

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
 from istd.cli.common import Parser, options_of, print_result, scores_table
-from istd.config import TrainConfig
+from istd.config import FINE_TUNING, TrainConfig
 
 
 def run(argv: Sequence[str]) -> None:
@@ -10,6 +10,10 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--out", required=True, help="Folder for the run. The same command resumes it.")
     parser.add_options(TrainConfig())
     arguments = parser.parse_args(argv)
+
+    if arguments.init:
+        parser.change_defaults(FINE_TUNING)
+        arguments = parser.parse_args(argv)
 
     from istd import storage
     from istd.data.shards import Manifest, holds_shards
