@@ -29,9 +29,12 @@ class Machine:
         return self._commands.start(*arguments, on=HOST, **defaults | environment)
 
     def watch(self, command):
+        looks = [set()]
+
         def ended():
-            for line in output("ss", "--net", HOST, "-Hlntu").splitlines():
-                self.listeners.add(line.split()[4].rpartition(":")[0].strip("[]").removeprefix("::ffff:"))
+            looks.append({line.split()[4] for line in output("ss", "--net", HOST, "-Hlntu").splitlines()})
+            for address in looks[-1] & looks[-2]:  # a probe for a free port is gone at the next look
+                self.listeners.add(address.rpartition(":")[0].strip("[]").removeprefix("::ffff:"))
             return command.process.poll() is not None
 
         command.wait_until(ended)
