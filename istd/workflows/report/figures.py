@@ -12,7 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter
 
 from istd.imaging.alignment import align
 from istd.workflows.report.runs import RecordedStudy, Setting
@@ -130,7 +130,7 @@ def _curves(study: RecordedStudy, across: tuple[str, float, str], up: tuple[str,
             x, y = (scale * _mean_curve(setting, dataset, key) for key, scale, _ in (across, up))
             axes.plot(x, y, **_look(place))
         axes.set_xscale("symlog", linthresh=1, linscale=0.4)  # it has room for 0
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set_xlim(left=0)
         axes.set(title=dataset, xlabel=across[2], ylabel=up[2])

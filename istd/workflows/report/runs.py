@@ -84,10 +84,12 @@ class Setting:
     planned: int = 0
     runs: list[Recorded] = field(default_factory=list)
     """The finished ones."""
+    names_group: bool = True
+    """False in a study whose trials all train on the same data sets."""
 
     @property
     def name(self) -> str:
-        return self.arm if self.group == POOLED else f"{self.arm}, {self.group}"
+        return f"{self.arm}, {self.group}" if self.names_group else self.arm
 
     @property
     def assessments(self) -> list[dict[str, Any]]:
@@ -173,10 +175,10 @@ def _load(parent: Recorded) -> RecordedStudy | None:
     }
     settings: dict[tuple[str, str], Setting] = {}
     others = []
+    named = any(trial["group"] != POOLED for trial in outline["trials"])
     for trial in outline["trials"]:
-        setting = settings.setdefault(
-            (trial["arm"], trial["group"]), Setting(trial["arm"], trial["group"], trial["point"])
-        )
+        arm, group = trial["arm"], trial["group"]
+        setting = settings.setdefault((arm, group), Setting(arm, group, trial["point"], names_group=named))
         setting.planned += 1
         name, child = f"{setting.name}, seed {trial['seed']}", children.get(trial["key"])
         if child and child.status == "finished":
