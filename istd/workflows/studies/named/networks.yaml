@@ -5,6 +5,7 @@ augment: {warp: 0, tone: 0, sensor: 0}
 alignment: {method: none}
 fusion: {top_k: 0}
 noise: {alpha: 0, weight: 1, every: 1}
+crops: {fused_share: 0.25}  # enough for fusion to show
 arms:
   SCTransNet: {model: sctransnet}
   SCTransNet + remedies: {model: sctransnet, alignment.method: exact, fusion.top_k: 5, noise.alpha: 0.6}

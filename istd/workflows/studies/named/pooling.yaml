@@ -1,6 +1,6 @@
 about: Whether pooling data sets beats training on each alone, with and without alignment.
 seeds: [0, 1, 2]
-# The remedies at the paper's strength, and its augmentation: flips alone.
+# The noise loss at the paper's strength, and its augmentation: flips alone.
 augment: {warp: 0, tone: 0, sensor: 0}
 fusion: {top_k: 5}
 noise: {alpha: 0.6, weight: 1, every: 1}
