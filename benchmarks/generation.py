@@ -5,7 +5,7 @@ import cv2
 from benchmarks import baseline_fusion
 from benchmarks.timing import command, dataset, seconds, show
 
-FRAMES, SAMPLED = 1536, 16
+FRAMES, SAMPLED = 1024, 16
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
             ]
             for n in (1, 2)
         )
-        # The baseline would take half an hour. Its cost is the same for each background, so a sample is scaled up.
+        # The baseline would take a quarter of an hour. Its cost is the same for each background, so a sample is scaled up.
         names = [f"{index:06d}.png" for index in range(SAMPLED)]
         sample = seconds(lambda: baseline_fusion.generate(root, names, root.parent, 64, 5, 2), repeats=1, warmups=0)
     show(f"generate, {FRAMES} frames of 512×512, 2 workers", sample * FRAMES / SAMPLED, two, "s")

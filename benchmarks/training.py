@@ -113,7 +113,7 @@ def feeding(config: TrainConfig, steps: int) -> None:
 
 def main() -> None:
     paper_step()
-    feeding(recipe("shipped.yaml" if ON_GPU else "default.yaml"), 1000 if ON_GPU else 80)
+    feeding(replace(recipe("default.yaml"), compute=Compute(compile=ON_GPU)), 1000 if ON_GPU else 80)
 
 
 if __name__ == "__main__":

@@ -198,7 +198,7 @@ class Compute(Options):
     mixed_precision: bool = True
     """bf16 on a GPU."""
     compile: bool = False
-    """Use torch.compile: about a minute at the start, then faster steps on a GPU."""
+    """Use torch.compile and, in one process on a GPU, replay each step as a CUDA graph. Slow to start."""
     accumulate: int = within(1, 1)
     """Pieces that each rank cuts its part of the batch into, to save memory."""
     zero: int = within(0, 0, 2)

@@ -34,7 +34,7 @@ class Packed(NamedTuple):
             return Blobs(np.empty((0, 2)), np.empty((0, 4), int), np.empty(0, int), np.empty(0))
         count, labels, stats, centres = cv2.connectedComponentsWithStats(inside.view(np.uint8), connectivity=8)
         peaks = np.zeros(count, self.values.dtype)
-        np.maximum.at(peaks, labels[inside], self.values[inside])
+        np.maximum.at(peaks, labels[inside].astype(int), self.values[inside])
         boxes = stats[1:, :4].astype(int)
         corners = np.stack([self.columns[boxes[:, 0]], self.rows[boxes[:, 1]]], axis=1)
         shift = corners - boxes[:, :2]

@@ -77,7 +77,7 @@ def _window_moments(image: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarra
     """The mean and sample variance of each window. In float64: a variance is a small difference of large sums."""
     valid = np.s_[: image.shape[0] - side + 1, : image.shape[1] - side + 1]
     mean = cv2.boxFilter(image, cv2.CV_64F, (side, side), anchor=(0, 0))[valid]
-    variance = cv2.sqrBoxFilter(image, cv2.CV_64F, (side, side), anchor=(0, 0))[valid]
+    variance: np.ndarray = cv2.sqrBoxFilter(image, cv2.CV_64F, (side, side), anchor=(0, 0))[valid]
     variance -= mean * mean
     return mean.astype(np.float32), variance.astype(np.float32) * np.float32(side**2 / (side**2 - 1))
 

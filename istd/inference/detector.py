@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import cv2
 import numpy as np
@@ -143,6 +143,7 @@ def fold_batch_norm(network: Network) -> Network:
     folded = copy.deepcopy(network).eval().requires_grad_(False)
     for sequence in [module for module in folded.modules() if isinstance(module, nn.Sequential)]:
         for index, (first, second) in enumerate(pairwise(list(sequence))):
-            if type(first) in (nn.Conv2d, ContrastConv) and type(second) is nn.BatchNorm2d and second.track_running_stats:
-                sequence[index], sequence[index + 1] = fuse_conv_bn_eval(first, second), nn.Identity()
+            linear = type(first) in (nn.Conv2d, ContrastConv)  # any other subclass may not scale with its weights
+            if linear and type(second) is nn.BatchNorm2d and second.track_running_stats:
+                sequence[index], sequence[index + 1] = fuse_conv_bn_eval(cast(nn.Conv2d, first), second), nn.Identity()
     return folded

@@ -52,7 +52,7 @@ class Compact(Network):
 
 
 class ContrastConv(nn.Conv2d):
-    """Halves the resolution. Seven in eight filters sum to zero, or the scene's brightness would drown faint targets."""
+    """Halves the resolution. Seven in eight filters sum to zero, or brightness would drown faint targets."""
 
     def __init__(self, outputs: int) -> None:
         super().__init__(1, outputs, 6, stride=2, padding=2, bias=False, padding_mode="replicate")

@@ -23,7 +23,7 @@ class Muon(torch.optim.AdamW):
     """
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         group = self.param_groups[0]
         weights = [weight for weight in group["params"] if weight.grad is not None]
         if weights:
@@ -38,7 +38,7 @@ class Muon(torch.optim.AdamW):
             torch._foreach_sub_(weights, updates)
             for weight in weights:
                 weight.grad = None  # so that AdamW passes them over
-        super().step()
+        return super().step()
 
 
 def orthogonalise(update: Tensor) -> Tensor:

@@ -37,8 +37,8 @@ class Stepper:
         self._mined = (owners == ranks.rank) & (config.crops.decoy_tries > 1)
         self._slots = torch.from_numpy(slots[self._mined]).to(ranks.device)
         # A user's own network may do things that a graph cannot replay.
-        replay = ranks.device.type == "cuda" and engine.capturable and config.model in NETWORKS
-        self._learn = _Replayer(self._learn_eagerly) if replay else self._learn_eagerly
+        replayable = ranks.device.type == "cuda" and engine.capturable and config.model in NETWORKS
+        self._learn = _Replayer(self._learn_eagerly) if replayable and config.compute.compile else self._learn_eagerly
 
     def __call__(self, step: int) -> Tensor:
         ranks = self._engine.ranks

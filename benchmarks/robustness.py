@@ -1,0 +1,38 @@
+"""`python -m benchmarks.robustness DATA [MODEL]`: IoU / Pd / Fa on the validation frames, through a worse sensor."""
+
+import sys
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from istd.config import Layout, Split
+from istd.data.datasets import open_datasets
+from istd.evaluation.metrics import Counts, count
+from istd.evaluation.scoring import select
+from istd.inference.detector import Detector
+
+rng = np.random.default_rng(0)
+CHANGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "none": lambda frame: frame,
+    "noise, σ 5": lambda frame: frame + rng.normal(0, 5, frame.shape),
+    "noise, σ 10": lambda frame: frame + rng.normal(0, 10, frame.shape),
+    "noise, σ 20": lambda frame: frame + rng.normal(0, 20, frame.shape),
+    "column stripes, σ 8": lambda frame: frame + rng.normal(0, 8, frame.shape[1]),
+    "half the contrast": lambda frame: (frame + frame.mean()) / 2,
+    "blur, σ 1 px": lambda frame: cv2.GaussianBlur(frame, (0, 0), 1),
+}
+
+
+def main(data: str, model: str | None = None) -> None:
+    detector = Detector.load(model)
+    pairs = [sample.read() for sample in select(open_datasets([data], Layout()), "val", Split())]
+    for name, change in CHANGES.items():
+        changed = (np.rint(change(frame.astype(np.float32))).clip(0, 255).astype(np.uint8) for frame, _ in pairs)
+        found = zip(detector.stream(changed), pairs, strict=True)
+        iou, _, pd, fa, *_ = sum((count(own.mask, mask) for own, (_, mask) in found), Counts()).scores().values()
+        print(f"{name:<22}{100 * iou:5.1f} / {100 * pd:.1f} / {1e6 * fa:.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
