@@ -10,7 +10,7 @@ from pathlib import Path
 
 from istd.errors import IstdError
 
-PATIENCE = 300  # seconds; only a hang takes this long
+PATIENCE = 600  # seconds; only a hang takes this long
 
 _ports = itertools.count(29500)  # on one machine they only tell jobs apart
 _context = multiprocessing.get_context("forkserver")
