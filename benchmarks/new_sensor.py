@@ -2,7 +2,7 @@
 
 python -m benchmarks.new_sensor --sensor IRSTD-1K --others NUAA-SIRST NUDT-SIRST --out DIR
 
-It first trains a model on the others, unless --model gives one that has never seen the sensor. It resumes.
+It first trains a small model on the others, unless --model gives one that has never seen the sensor. It resumes.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from istd.evaluation.scoring import select
 from istd.inference.model_file import load_model, save_model
 
 TARGET_FREE_FRAMES = 400
-QUICK_SHARDS = ("--fusion.top_k", 1, "--fusion.candidates", 16, "--validations", 1)
+SMALL_RECIPE = ("--config", "jobs/small-budget.yaml", "--steps", 1500, "--fusion.top_k", 1, "--fusion.candidates", 16)
 HALO = np.ones((11, 11), np.uint8)  # a target glows past its label
 
 
@@ -50,13 +50,12 @@ def main() -> None:
     parser.add_argument("--sensor", required=True)
     parser.add_argument("--others", nargs="+", required=True)
     parser.add_argument("--model")
-    parser.add_argument("--steps", type=int, default=1500, help="Of the first model.")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--split", choices=("val", "test"), default="test")
     options = parser.parse_args()
     if not options.model:
         first = options.out / "first"
-        command("train", "--data", *options.others, "--out", first, "--steps", options.steps, *QUICK_SHARDS)
+        command("train", "--data", *options.others, "--out", first, *SMALL_RECIPE)
         options.model = first / "model.safetensors"
 
     training = select(open_datasets([options.sensor], Layout()), "train", Split())
