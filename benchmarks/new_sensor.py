@@ -23,6 +23,7 @@ from istd.inference.model_file import load_model, save_model
 
 TARGET_FREE_FRAMES = 400
 SMALL_RECIPE = ("--config", "jobs/small-budget.yaml", "--steps", 1500, "--fusion.top_k", 1, "--fusion.candidates", 16)
+SMALL_RECIPE += ("--noise.alpha", 0.6)
 HALO = np.ones((11, 11), np.uint8)  # a target glows past its label
 
 

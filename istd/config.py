@@ -77,7 +77,7 @@ class Alignment(Options):
 class Fusion(Options):
     """Top-K Poisson fusion of targets into other frames."""
 
-    top_k: int = within(5, 0, 99)
+    top_k: int = within(1, 0, 99)
     """New samples for each background. 0 turns fusion off."""
     candidates: int | Literal["all"] = within(64, 1)
     """Patches that each background tries."""
@@ -153,7 +153,7 @@ class Augment(Options):
 class Noise(Options):
     """Noise-guided representation learning."""
 
-    alpha: float = within(0.6, 0)
+    alpha: float = within(0.2, 0)
     """Standard deviation of the noise, in units of the normalised frame. 0 turns it off."""
     weight: float = within(0.1, 0)
     """Weight of the noise loss."""
@@ -221,7 +221,7 @@ class TrainConfig(DataConfig):
     """Arguments of the network's constructor."""
     init: str | None = None
     """A model file to start from, or `shipped`. It keeps its network, and the defaults become a short, gentle run."""
-    steps: int = within(5000, 1)
+    steps: int = within(4000, 1)
     """Optimizer steps."""
     epochs: float | None = within(None, 0)
     """Passes over the original training frames, in place of `steps`."""
@@ -258,6 +258,8 @@ FINE_TUNING = TrainConfig(
     freeze_batch_norm=True,
     validations=1,
     keep="last",
+    fusion=Fusion(top_k=5),
+    noise=Noise(alpha=0.6),
     optimizer=Optimizer(lr=0.001, muon_lr=0.002, weight_decay=0, warmup=0.1),
 )
 """The defaults of a run that starts from a trained model. Those above would wipe out what it knows."""

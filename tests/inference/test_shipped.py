@@ -1,0 +1,50 @@
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from torch.utils.flop_counter import FlopCounterMode
+
+from istd.config import TrainConfig
+from istd.data.simulator import SENSORS, simulate_frame
+from istd.evaluation.metrics import Counts, count
+from istd.inference.detector import Detector
+from istd.inference.model_file import SHIPPED, load_model
+from tests.support import scene
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return Detector.load(device="cpu")
+
+
+def test_it_is_small_and_cheap():
+    with FlopCounterMode(display=False) as counter:
+        load_model().network(torch.zeros(1, 1, 256, 256))
+    assert 0 < counter.get_total_flops() / 2 <= 1e9
+    assert SHIPPED.stat().st_size < 5e6
+
+
+def test_its_recipe_is_the_one_that_made_it_and_its_file_names_its_whole_architecture():
+    card = load_model().card
+    recipe = TrainConfig.from_dict(yaml.safe_load((Path(__file__).parents[2] / "jobs" / "shipped.yaml").read_text()))
+    assert asdict(recipe) == card.training["config"]
+    assert card.options.keys() == {"widths", "depths"}
+
+
+@pytest.mark.parametrize("sensor", SENSORS)
+def test_it_finds_targets_of_sensors_that_it_never_saw(detector, sensor):
+    pairs = [simulate_frame(SENSORS[sensor], np.random.default_rng(seed)) for seed in range(20)]
+    scores = sum((count(detector(frame).mask, mask) for frame, mask in pairs), Counts()).scores()
+    assert scores["pd"] > 0.7
+    assert scores["fa"] < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("background", "noise", "dtype"), [(0, 0, "u1"), (255, 0, "u1"), (90, 6, "u1"), (8000, 3, "u2")]
+)
+def test_an_empty_scene_gives_no_target(detector, background, noise, dtype):
+    frame, _ = scene((256, 320), targets=[], background=background, noise=noise, dtype=dtype)
+    assert detector(frame).targets == []
