@@ -29,7 +29,7 @@ def main() -> None:
     with dataset(FRAMES, (512, 512)) as root:
         scratch = root.parent
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
-        options = ("--data", root, "--split.val_share", 0)
+        options = ("--data", root, "--fusion.top_k", 5, "--split.val_share", 0)
         one, two = (command("generate", *options, "--out", scratch / f"{n}", "--workers", n)[0] for n in (1, 2))
         show(f"generate {FRAMES} frames of 512×512, 1 worker against 2", one, two, "s")
         one, two = (seconds_a_step(scratch / "1", scratch / f"run{n}", n) for n in (1, 2))
