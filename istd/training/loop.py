@@ -26,6 +26,7 @@ from istd.training.engine import Engine
 from istd.training.objective import TERMS, Objective, is_guided
 from istd.training.optimizers import Average, rate_factor, set_rate
 from istd.training.pool import PoolSource
+from istd.training.prior import expect_background
 from istd.training.ranks import Ranks
 from istd.training.stepper import Stepper
 from istd.training.validation import as_metrics, validate
@@ -51,6 +52,8 @@ def initial_model(config: TrainConfig, ranks: Ranks, mean: float = 0, std: float
     else:
         card = ModelCard(config.model, config.model_options, Preprocessing(mean, std, config.polarity))
         model = Model(registry.create(config.model, config.model_options), card)
+        if config.loss == "balanced":  # the published recipes keep their published start
+            expect_background(model.network)
     if config.crops.size % model.network.multiple:
         raise InputError(f"crops.size must be a multiple of {model.network.multiple} for {model.card.network}")
     return model
