@@ -1,4 +1,4 @@
-# Makes the shipped detector, in about an hour of one CPU core:
+# Makes the shipped detector, in about 50 minutes of one CPU core:
 #   OMP_NUM_THREADS=1 istd train --config jobs/shipped.yaml --data datasets --out runs/shipped
 # `datasets` holds IRSTD-1K, NUAA-SIRST and NUDT-SIRST, with BasicIRSTD's splits.
 steps: 14000
