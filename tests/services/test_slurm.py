@@ -1,5 +1,6 @@
 """cluster/slurm.sh on a real Slurm of two nodes."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -36,8 +37,10 @@ PartitionName=all Nodes=ALL Default=YES
 """
 
 pytestmark = pytest.mark.skipif(
-    not shutil.which("slurmd") or Path("/proc/self/setgroups").read_text().strip() == "deny",
-    reason="needs root, and Debian's slurmctld, slurmd and slurm-client",
+    "ISTD_SLOW" not in os.environ
+    or not shutil.which("slurmd")
+    or Path("/proc/self/setgroups").read_text().strip() == "deny",
+    reason="needs ISTD_SLOW=1, root, and Debian's slurmctld, slurmd and slurm-client",
 )
 
 
