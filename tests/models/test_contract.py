@@ -1,9 +1,8 @@
-from dataclasses import replace
-
 """What every network in the registry must do."""
 
 import copy
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
