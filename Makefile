@@ -18,8 +18,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/istd demo --out runs/demo
 
+# The tests' networks are tiny: more threads gain nothing, and crawl on a busy machine.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest
 
 install-services: $(SERVICES)/.installed
 

@@ -25,5 +25,5 @@ def compare(shape: tuple[int, int], count: int) -> None:
 
 
 def main() -> None:
-    compare((512, 512), 400)
-    compare((256, 320), 1000)
+    compare((512, 512), 300)
+    compare((256, 320), 600)

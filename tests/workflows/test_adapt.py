@@ -29,19 +29,8 @@ def clip(seed, frames=6):
 def test_adapting_removes_false_alarms_and_keeps_targets(istd, model_file, datasets, tmp_path, labelled):
     clips = [write_video(tmp_path / f"{seed}.mkv", list(clip(seed))) for seed in range(4)]
     out, data = tmp_path / "out", ["--data", datasets[0]] if labelled else []
-    options = (
-        "--polarity",
-        "dark",
-        "--false_alarms",
-        0.3,
-        "--steps",
-        40,
-        "--optimizer.muon_lr",
-        0.01,
-        "--blend",
-        0.9,
-        "--json",
-    )
+    options = ("--polarity", "dark", "--false_alarms", 0.3, "--json")
+    options += ("--steps", 100, "--optimizer.muon_lr", 0.01, "--blend", 0.9)
     code, result, errors = istd("adapt", *clips, "--out", out, "--model", model_file, *options, *data)
     assert code == 0, errors
     assert result["before"]["false_per_frame"] > 2
