@@ -73,7 +73,7 @@ def train(shards, out, model, **changes):
 
 @pytest.mark.parametrize("model", ["mine:Tiny", "others:Plain", "others:Supervised"])
 def test_it_trains_with_the_noise_loss(model, shards, tmp_path):
-    reports = train(shards, tmp_path / "run", model, steps=40)
+    reports = train(shards, tmp_path / "run", model, steps=300)
     losses = [report["train/segmentation_loss"] for report in reports]
     assert sum(losses[-5:]) < sum(losses[:5])
     assert all(report["train/noise_loss"] > 0 for report in reports)
