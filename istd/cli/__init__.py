@@ -9,6 +9,7 @@ from keyword import iskeyword
 
 from istd import __version__
 from istd.errors import InputError, IstdError
+from istd.memory import reuse_freed_memory
 
 COMMANDS = {
     "demo": "Run the whole pipeline, on simulated sensors or on your data sets",
@@ -39,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # our own errors name the file
     from istd.console import show_logs
 
+    reuse_freed_memory()
     show_logs(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         name = arguments[0]

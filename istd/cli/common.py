@@ -71,9 +71,7 @@ def add_detector_options(parser: Parser) -> None:
 
 def load_detector(arguments: jsonargparse.Namespace) -> "Detector":
     from istd.inference.detector import Detector
-    from istd.inference.threads import reuse_freed_memory
 
-    reuse_freed_memory()
     return Detector.load(arguments.model, arguments.device, arguments.threshold, arguments.polarity, arguments.plugin)
 
 

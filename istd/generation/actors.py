@@ -10,6 +10,7 @@ import cv2
 
 from istd.console import log
 from istd.errors import IstdError
+from istd.memory import reuse_freed_memory
 from istd.runtime import connect_ray
 from istd.workers import Workers
 
@@ -24,6 +25,7 @@ class Worker:
         from ray.util import get_node_ip_address
 
         cv2.setNumThreads(1)
+        reuse_freed_memory()
         return get_node_ip_address()
 
     def run(self, function: Callable[[Any, Any], Any], item: Any, shared: Any) -> Any:

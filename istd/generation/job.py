@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,8 @@ def _training_records(
     sites = {"targets": describe_targets(unit, mask), "decoys": find_decoys(unit, mask, DECOYS).tolist()}
     yield 0, Record(quantise(unit, deep), mask, names | sites)
 
+    if not plan.config.fusion.top_k:
+        return
     candidates = _candidates(sample, plan)
     samples, dropped = fuse(unit, mask, [plan.patches[index] for index in candidates], plan.config.fusion)
     faded.append(dropped)
@@ -115,8 +118,8 @@ def _candidates(sample: Sample, plan: Plan) -> list[int]:
     """Seeded by the frame's name, so that neither the worker nor the other frames change the draw."""
     fusion = plan.config.fusion
     rng = np.random.default_rng((fusion.seed, zlib.crc32(sample.key.encode())))
-    others = [int(i) for i in rng.permutation(len(plan.patches)) if plan.patches[i].source != sample.key]
-    return others if fusion.candidates == "all" else others[: fusion.candidates]
+    others = (int(i) for i in rng.permutation(len(plan.patches)) if plan.patches[i].source != sample.key)
+    return list(islice(others, None if fusion.candidates == "all" else fusion.candidates))
 
 
 def describe_targets(unit: np.ndarray, mask: np.ndarray) -> list[list[float]]:

@@ -1,7 +1,5 @@
 """Frames side by side on the cores, which keeps them busier than splitting each layer of one frame."""
 
-import ctypes
-import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,18 +9,6 @@ import torch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
-
-
-def reuse_freed_memory() -> None:
-    """Stop glibc from handing each layer's maps back to the kernel, which must clear them again for the next frame.
-
-    It holds for the whole process, so commands call it and the library does not.
-    """
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        for option, value in ((M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_THRESHOLD, 1 << 27), (M_ARENA_MAX, 1)):
-            mallopt(option, value)
 
 
 def map_in_order(

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,7 +6,7 @@ from hypothesis import strategies as st
 from skimage.metrics import structural_similarity
 
 from istd.data.simulator import SENSORS, simulate_frame
-from istd.imaging.matching import CLEARANCE, best_matches, ssim_maps
+from istd.imaging.matching import CLEARANCE, best_matches, ssim_by_tile
 from istd.imaging.range import to_unit
 
 
@@ -14,12 +15,20 @@ def oracle(background, patch, top, left):
     return structural_similarity(window.astype(float), patch.astype(float), win_size=len(patch), data_range=1)
 
 
+def ssim_maps(background, patches):
+    maps = np.full((len(patches), *np.subtract(background.shape, len(patches[0]) - 1)), np.nan)
+    sums = cv2.integral2(background, sdepth=cv2.CV_64F, sqdepth=cv2.CV_64F)
+    for index, tile, scores in ssim_by_tile(background, sums, patches, []):
+        maps[index, tile.top :, tile.left :][: scores.shape[0], : scores.shape[1]] = scores
+    return maps
+
+
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     seed=st.integers(0, 99),
     side=st.sampled_from([7, 15, 31, 63]),
     extra=st.tuples(st.integers(0, 200), st.integers(0, 200)),
-    patches=st.integers(1, 3),
+    patches=st.sampled_from([1, 2, 3, 11]),
     # A faint texture on a high level is where float32 sums would cancel.
     level_and_spread=st.sampled_from([(0.0, 1.0), (0.2, 0.3), (0.95, 0.002)]),
 )

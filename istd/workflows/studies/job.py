@@ -12,6 +12,7 @@ from istd.data.datasets import Sample
 from istd.data.shards import Manifest
 from istd.inference.detector import Detector
 from istd.inference.model_file import Model, load_model
+from istd.memory import reuse_freed_memory
 from istd.training.loop import MODEL
 from istd.training.pool import PoolSource
 from istd.workflows.studies import records
@@ -33,6 +34,7 @@ def run_job(job: Job, test: Sequence[Sample], report: Callable[[dict[str, Any]],
     `report` hears of every validation but the last, after which there is nothing left to stop.
     """
     PoolSource.keep_last = True  # this process will get the next trial too, and most read the same frames
+    reuse_freed_memory()
     config = job.config
     steps = config.total_steps(sum(shard.samples for shard in Manifest.load(job.shards).tiers(0, 0)))
 
