@@ -1,4 +1,4 @@
-"""One worker against two, in generation and in training, and the driver's memory at ten times the frames."""
+"""One rank against two, and the generation driver's memory at ten times the frames."""
 
 import os
 import resource
@@ -12,7 +12,7 @@ from istd.config import DataConfig, Fusion
 from istd.generation.actors import ray_workers
 from istd.generation.build import generate
 
-FRAMES, STEPS = 512, 30
+FRAMES, STEPS = 64, 30
 
 
 def seconds_a_step(shards: Path, out: Path, ranks: int) -> float:
@@ -30,9 +30,8 @@ def main() -> None:
         scratch = root.parent
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
         options = ("--data", root, "--fusion.top_k", 5, "--split.val_share", 0)
-        one, two = (command("generate", *options, "--out", scratch / f"{n}", "--workers", n)[0] for n in (1, 2))
-        show(f"generate {FRAMES} frames of 512×512, 1 worker against 2", one, two, "s")
-        one, two = (seconds_a_step(scratch / "1", scratch / f"run{n}", n) for n in (1, 2))
+        command("generate", *options, "--out", scratch / "shards")
+        one, two = (seconds_a_step(scratch / "shards", scratch / f"run{n}", n) for n in (1, 2))
         show("a step of 16 crops, 1 rank against 2", one, two, "s")
 
 

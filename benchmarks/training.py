@@ -11,15 +11,16 @@ import torch
 import yaml
 from torch.nn import functional
 
+from benchmarks.baseline_network import PlainSCTransNet
 from benchmarks.timing import command, dataset, seconds, show
 from istd import storage
 from istd.config import Compute, Split, TrainConfig
 from istd.generation.build import generate
 from istd.inference.detector import choose_device
-from istd.models import registry
+from istd.memory import reuse_freed_memory
 from istd.training.loop import Trainer
+from istd.training.objective import is_guided
 from istd.training.ranks import Ranks
-from istd.training.stepper import Stepper
 
 DEVICE = choose_device("auto")
 ON_GPU = DEVICE.type == "cuda"
@@ -43,7 +44,7 @@ def step_seconds(step: Callable[[], object], steps: int, warmups: int) -> float:
 
 def plain_step() -> Callable[[], None]:
     """Eager float32, and the noisy frames go through the whole network."""
-    network = registry.create("sctransnet").to(DEVICE)
+    network = PlainSCTransNet().to(DEVICE)
     optimizer = torch.optim.Adam(network.parameters(), 1e-3)
     frames = torch.randn(8, 1, 256, 256, device=DEVICE)
     masks = (frames > 3).float()
@@ -65,20 +66,17 @@ def trainer_for(config: TrainConfig, root: Path) -> Trainer:
     return Trainer(storage.locate(root.parent / "shards"), storage.locate(root.parent / "run"), config, Ranks(DEVICE))
 
 
-def stepper_of(trainer: Trainer) -> Stepper:
-    return Stepper(trainer.pools.at(0), trainer.state.engine, trainer.state.average.network)
-
-
 def measure_step(variant: str) -> None:
     """Runs in a process of its own, so that the peak memory is this variant's."""
     step: Callable[[], object]
     if variant == "plain":
         step = plain_step()
     else:
+        reuse_freed_memory()  # as `istd train` does
         config = replace(recipe("paper.yaml"), compute=Compute(compile=variant == "compiled"))
         with dataset(16, (256, 256)) as root:
             trainer = trainer_for(config, root)
-            stepper, numbers = stepper_of(trainer), count()
+            stepper, numbers = trainer.stepper_at(0), count()
         step = lambda: stepper(next(numbers))  # noqa: E731
     taken = step_seconds(step, *((30, 6) if ON_GPU else (2, 1)))
     print(json.dumps([taken, torch.cuda.max_memory_allocated() / 1e9 if ON_GPU else None]))
@@ -96,25 +94,38 @@ def paper_step() -> None:
         show("  its peak memory", plain[1], ours[1], "GB")
 
 
-def feeding(config: TrainConfig, steps: int) -> None:
-    """The whole loop, with sampling, augmentation and averaging, against the engine's step alone."""
+def feeding(steps: int) -> None:
+    """The whole loop, with sampling, augmentation and averaging, against the engine's step alone.
+
+    Mining is off: it is work for the network, and a batch in memory has none.
+    """
+    reuse_freed_memory()
+    config = recipe("default.yaml")
+    config = replace(config, steps=steps, crops=replace(config.crops, decoy_tries=1), compute=Compute(compile=ON_GPU))
     with dataset(64, (512, 512)) as root:
-        trainer = trainer_for(replace(config, steps=steps), root)
+        trainer = trainer_for(config, root)
         rates: list[float] = []
         trainer.run(lambda step, metrics: rates.append(metrics["train/crops_per_second"]))
-        stepper, numbers = stepper_of(trainer), count()
+        stepper, numbers = trainer.stepper_at(0), count()
     held = stepper.cut(torch.from_numpy(stepper.sampler.draw(0)[0]).to(DEVICE))
-    stepper.cut = lambda rows: held
     settled = rates[len(rates) // 5 :]
     from_shards = sum(config.batch / rate for rate in settled) / len(settled)
-    in_memory = step_seconds(lambda: stepper(next(numbers)), steps // 2, 16 if ON_GPU else 4)
+    learn = trainer.state.engine.learn
+    in_memory = step_seconds(lambda: learn([held], is_guided(next(numbers), config.noise)), steps * 4 // 5, 8)
     show(f"compact step, {DEVICE.type}: batch in memory, from shards", in_memory, from_shards, "s")
+
+
+def limit() -> None:
+    square = torch.randn(2048, 2048, device=DEVICE)
+    rate = 2 * len(square) ** 3 / step_seconds(lambda: square @ square, 5, 2)
+    print(f"  limit: float32 matrix products run at {rate / 1e9:.0f} GFLOP/s")
 
 
 def main() -> None:
     paper_step()
-    feeding(replace(recipe("default.yaml"), compute=Compute(compile=ON_GPU)), 1000 if ON_GPU else 80)
+    limit()
+    print(command("feeding", module="benchmarks.training")[2], end="")  # its allocator settings must not reach others
 
 
 if __name__ == "__main__":
-    measure_step(sys.argv[1]) if sys.argv[1:] else main()
+    feeding(1000 if ON_GPU else 80) if sys.argv[1] == "feeding" else measure_step(sys.argv[1])

@@ -175,6 +175,9 @@ class SCTransNet(Network):
             # The authors add the encoder's maps twice, and their weights expect it.
             skip = torch.add(self.restore[level](grids[level]), features[level], alpha=2)
             decoded.insert(0, self.decoder[level](decoded[0], skip))
+        return self.read_out(decoded, features)
+
+    def read_out(self, decoded: list[Tensor], features: tuple[Tensor, ...]) -> Output:
         logits = self.heads[0](decoded[0])
         if not self.training:
             return Output(logits, (), features)
