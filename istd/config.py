@@ -225,6 +225,8 @@ class TrainConfig(DataConfig):
     """Optimizer steps."""
     epochs: float | None = within(None, 0)
     """Passes over the original training frames, in place of `steps`."""
+    inspector_steps: int | None = within(None, 0)
+    """Steps of a second stage that judges and outlines each spot found. Default: 0; `steps` if `init` has one."""
     batch: int = within(16, 1)
     """Crops in a step, over all ranks together."""
     loss: Literal["balanced", "bce", "soft_iou"] = "balanced"

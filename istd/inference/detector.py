@@ -120,8 +120,11 @@ class Detector:
 
     def probabilities(self, frame: np.ndarray, tiled: bool = True) -> np.ndarray:
         unit = to_unit(as_frame(np.asarray(frame), "frame"))
+        return self.segment_in_tiles(unit) if tiled else self.segment(unit)
+
+    def segment_in_tiles(self, unit: np.ndarray) -> np.ndarray:
         network = self.segmenter.network
-        return run_tiled(self.segment, unit, network.multiple, network.reach) if tiled else self.segment(unit)
+        return run_tiled(self.segment, unit, network.multiple, network.reach)
 
     @torch.inference_mode()
     def segment(self, unit: np.ndarray) -> np.ndarray:

@@ -17,8 +17,10 @@ from istd.errors import InputError
 from istd.inference.preprocessing import Preprocessing
 from istd.models import registry
 from istd.models.base import Network
+from istd.models.cascade import Cascade
+from istd.models.inspector import Inspector
 
-FORMAT = 1
+FORMAT = 2  # 1 had no inspector
 SHIPPED = Path(__file__).with_name("compact.safetensors")
 TRAINED_FRAMES = "istd.trained_frames"
 
@@ -35,6 +37,8 @@ class ModelCard:
     """The config, the step that was kept, and its validation scores."""
     outline: float | None = None
     """If set below the threshold, a target that passes the threshold keeps all its pixels above this."""
+    inspector: dict[str, Any] | None = None
+    """The options of the second stage, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,8 @@ def load_model(location: storage.Location | None = None, plugin: str | None = No
                 "or name it with --model beside --init"
             )
         network = registry.create(card.network, card.options)
+        if card.inspector is not None:
+            network = Cascade(network, Inspector(**card.inspector))
         network.load_state_dict(tensors)
     except (KeyError, TypeError, RuntimeError, InputError) as error:
         raise InputError(f"{path}: cannot be loaded ({error})") from error

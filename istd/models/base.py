@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+BACKGROUND_LOGIT = -6.0  # nearly every pixel is background, so training starts from there
+
 
 class Output(NamedTuple):
     logits: Tensor

@@ -11,10 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from istd.models.base import Network, Output
+from istd.models.base import BACKGROUND_LOGIT, Network, Output
 from istd.models.blocks import ConvNorm
-
-BACKGROUND_LOGIT = -6.0  # nearly every pixel is background, so training starts from there
 
 
 class Compact(Network):
@@ -26,9 +24,9 @@ class Compact(Network):
         stages = list(zip(pairwise(widths), depths, strict=False))
         self.reach = 2 * self.multiple + sum((3 + 2 * depth) << level for level, (_, depth) in enumerate(stages, 1))
         stem = OrderedDict(filters=ContrastConv(widths[0]), norm=nn.BatchNorm2d(widths[0]), relu=nn.ReLU(inplace=True))
-        self.encoder = nn.ModuleList([_Stage(nn.Sequential(stem), widths[0])])
-        self.encoder.extend(_Stage(nn.Sequential(nn.MaxPool2d(2), ConvNorm(a, b)), b) for a, b in pairwise(widths))
-        self.decoder = nn.ModuleList(_Merge(deep, width, depth) for (width, deep), depth in stages)
+        self.encoder = nn.ModuleList([Stage(nn.Sequential(stem), widths[0])])
+        self.encoder.extend(Stage(nn.Sequential(nn.MaxPool2d(2), ConvNorm(a, b)), b) for a, b in pairwise(widths))
+        self.decoder = nn.ModuleList(Merge(deep, width, depth) for (width, deep), depth in stages)
         # Each half-resolution cell predicts its own four pixels.
         self.head = nn.Conv2d(widths[0], 4, 1)
         assert self.head.bias is not None
@@ -62,7 +60,9 @@ class ContrastConv(nn.Conv2d):
         return self._conv_forward(frames, torch.cat([free, rest - rest.mean((2, 3), keepdim=True)]), self.bias)
 
 
-class _Stage(nn.Module):
+class Stage(nn.Module):
+    """`entry`, then one residual convolution."""
+
     def __init__(self, entry: nn.Module, width: int) -> None:
         super().__init__()
         self.entry = entry
@@ -73,7 +73,9 @@ class _Stage(nn.Module):
         return self.residual(features).add_(features).relu_()
 
 
-class _Merge(nn.Module):
+class Merge(nn.Module):
+    """Adds deeper features, at twice their size, to a skip connection."""
+
     def __init__(self, deep: int, width: int, depth: int) -> None:
         super().__init__()
         self.reduce = ConvNorm(deep, width, 1, relu=False)

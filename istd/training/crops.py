@@ -26,21 +26,25 @@ class Cutter:
         self.full_scale = np.iinfo(pool.pixels.dtype).max
         # torch cannot index uint16 on every device, so the bits travel as int16.
         stored = pool.pixels if self.full_scale == 255 else pool.pixels.view(np.int16)
-        self.pixels, self.masks = torch.from_numpy(stored).to(device), torch.from_numpy(pool.masks).to(device)
+        self._pixels, self._masks = torch.from_numpy(stored).to(device), torch.from_numpy(pool.masks).to(device)
         # A crop reads its noise from a place of its own in one bank: cheap, and the same on any rank.
         bank = np.random.default_rng(seed).standard_normal(NOISE_BANK + 2 * side * side, np.float32)
         self.bank = torch.from_numpy(bank).to(device)
 
-    def __call__(self, table: Tensor, side: int | None = None) -> Batch:
-        side = side or self.side
-        exact = Draw(*table[:, :, None, None, None].unbind(1))
-        draw = Draw(*table.float()[:, :, None, None, None].unbind(1))
-        images, masks = self._cut(draw, exact.offset.long(), side)
-        images = self._degrade(images, draw, self._noise(exact.sensor_noise_at, side))
-        return Batch(images, masks * (draw.gain > 0), self._noise(exact.guide_noise_at, side))
+    def __call__(self, table: Tensor) -> Batch:
+        noise = self._noise(_columns(table).guide_noise_at, self.side)
+        return Batch(self.images(table, self.side), self.masks(table, self.side), noise)
 
-    def _cut(self, draw: Draw, offset: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    def images(self, table: Tensor, side: int) -> Tensor:
+        clean = self._cut(self._pixels, table, side) / self.full_scale
+        return self._degrade(clean, _columns(table.float()), self._noise(_columns(table).sensor_noise_at, side))
+
+    def masks(self, table: Tensor, side: int) -> Tensor:
+        return self._cut(self._masks, table, side) * (_columns(table).gain > 0)
+
+    def _cut(self, values: Tensor, table: Tensor, side: int) -> Tensor:
         """Bilinear samples from the flat pool. Past a frame's border its edge repeats, as in prediction."""
+        draw, offset = _columns(table.float()), _columns(table).offset.long()
         columns = torch.arange(side, device=offset.device) - (side - 1) / 2
         rows = columns[:, None]
         x = (draw.centre_x + draw.x_per_column * columns + draw.x_per_row * rows).clamp(min=0).minimum(draw.width - 1)
@@ -52,12 +56,8 @@ class Cutter:
         )
         corner = offset + top.long() * width + left.long()
         corners = (corner, corner + 1, corner + width, corner + width + 1)
-
-        def sample(values: Tensor) -> Tensor:
-            a, b, c, d = ((values.take(index).int() & 0xFFFF).float() for index in corners)
-            return a.lerp(b, x - left).lerp(c.lerp(d, x - left), y - top)
-
-        return sample(self.pixels) / self.full_scale, sample(self.masks)
+        a, b, c, d = ((values.take(index).int() & 0xFFFF).float() for index in corners)
+        return a.lerp(b, x - left).lerp(c.lerp(d, x - left), y - top)
 
     def _degrade(self, images: Tensor, draw: Draw, noise: Tensor) -> Tensor:
         """The same scene through another sensor."""
@@ -78,3 +78,8 @@ class Cutter:
     def _noise(self, start: Tensor, side: int) -> Tensor:
         steps = torch.arange(2 * side * side, device=start.device).view(2, side, side)
         return self.bank.take(start.long() + steps)
+
+
+def _columns(table: Tensor) -> Draw:
+    """Shaped to broadcast over a batch. Offsets need the table's float64; the rest is faster in float32."""
+    return Draw(*table[:, :, None, None, None].unbind(1))

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
@@ -14,7 +14,6 @@ from torch import Tensor
 
 from istd.config import TrainConfig
 from istd.errors import InputError
-from istd.training.crops import Batch
 from istd.training.engine import Engine
 from istd.training.optimizers import create_optimizer
 
@@ -67,7 +66,7 @@ class DeepSpeedEngine(Engine):
             self.objective.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._statistics = [buffer for buffer in network.buffers() if buffer.is_floating_point()]
 
-    def learn(self, pieces: Iterable[Batch], guided: bool) -> Tensor:
+    def learn(self, pieces: Iterable[Sequence[Tensor]], guided: bool) -> Tensor:
         terms = []
         for piece in pieces:
             values = self._engine(*piece, guided)

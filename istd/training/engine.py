@@ -1,13 +1,12 @@
 """The engine turns batches into weight updates. This one is plain torch, for one process."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from istd.config import TrainConfig
-from istd.training.crops import Batch
-from istd.training.objective import Objective
+from istd.training.objective import BaseObjective
 from istd.training.optimizers import create_optimizer
 from istd.training.ranks import Ranks
 
@@ -16,7 +15,7 @@ class Engine:
     capturable = True
     """Whether a step may be replayed as a CUDA graph."""
 
-    def __init__(self, objective: Objective, config: TrainConfig, ranks: Ranks) -> None:
+    def __init__(self, objective: BaseObjective, config: TrainConfig, ranks: Ranks) -> None:
         self.objective, self.config, self.ranks = objective, config, ranks
         objective.to(ranks.device).train()
         self._set_up()
@@ -25,7 +24,7 @@ class Engine:
         self.objective.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = create_optimizer(self.objective.network, self.config.optimizer, self.ranks.device)
 
-    def learn(self, pieces: Iterable[Batch], guided: bool) -> Tensor:
+    def learn(self, pieces: Iterable[Sequence[Tensor]], guided: bool) -> Tensor:
         """One optimizer step on this rank's pieces of the batch. Returns the mean of the objective's terms."""
         self.optimizer.zero_grad()
         terms = []

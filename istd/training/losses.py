@@ -15,16 +15,16 @@ def balanced(outputs: Sequence[Tensor], masks: Tensor) -> Tensor:
     Every term belongs to one crop, so splitting a batch over ranks changes nothing. IoU is left off
     empty crops, where it would make the network timid.
     """
-    area = masks.sum((1, 2, 3))
-    losses = []
-    for logits in outputs:
-        probabilities = logits.sigmoid()
-        entropy = functional.binary_cross_entropy_with_logits(logits, masks, reduction="none").sum((1, 2, 3))
-        overlap = (probabilities * masks).sum((1, 2, 3))
-        union = probabilities.sum((1, 2, 3)) + area - overlap
-        pixel_errors = (0.25 * entropy + 0.5 * (union - overlap)) / TYPICAL_AREA
-        losses.append((pixel_errors + (area > 0.5) * (1 - overlap / (union + 1e-6))).mean())
-    return torch.stack(losses).mean()
+    return torch.stack([balanced_each(logits, masks).mean() for logits in outputs]).mean()
+
+
+def balanced_each(logits: Tensor, masks: Tensor) -> Tensor:
+    area, probabilities = masks.sum((1, 2, 3)), logits.sigmoid()
+    entropy = functional.binary_cross_entropy_with_logits(logits, masks, reduction="none").sum((1, 2, 3))
+    overlap = (probabilities * masks).sum((1, 2, 3))
+    union = probabilities.sum((1, 2, 3)) + area - overlap
+    pixel_errors = (0.25 * entropy + 0.5 * (union - overlap)) / TYPICAL_AREA
+    return pixel_errors + (area > 0.5) * (1 - overlap / (union + 1e-6))
 
 
 def bce(outputs: Sequence[Tensor], masks: Tensor) -> Tensor:

@@ -18,14 +18,12 @@ TERMS = ("loss", "segmentation_loss", "noise_loss", "feature_rms")
 PAPER_ALPHA = 0.6
 
 
-class Objective(nn.Module):
-    def __init__(self, network: Network, preprocessing: Preprocessing, config: TrainConfig) -> None:
+class BaseObjective(nn.Module):
+    """What an engine trains: `forward` takes a piece of a batch and `guided`, and gives the values of `TERMS`."""
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing, config: TrainConfig) -> None:
         super().__init__()
         self.network, self.preprocessing, self.config = network, preprocessing, config
-        # Compiled apart, because BatchNorm's settings change between them.
-        prepare: Callable[..., Any] = torch.compile if config.compute.compile else lambda function, **_: function
-        self._clean = prepare(self._clean_pass, dynamic=False)
-        self._noisy = prepare(self._noisy_pass, dynamic=False)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -34,11 +32,26 @@ class Objective(nn.Module):
                 layer.eval()
         return self
 
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return torch.compile(function, dynamic=False) if self.config.compute.compile else function
+
+    def precision(self, images: Tensor) -> torch.autocast:
+        half = images.is_cuda and self.config.compute.mixed_precision
+        return torch.autocast(images.device.type, torch.bfloat16, enabled=half, cache_enabled=False)
+
+
+class Objective(BaseObjective):
+    network: Network
+
+    def __init__(self, network: Network, preprocessing: Preprocessing, config: TrainConfig) -> None:
+        super().__init__(network, preprocessing, config)
+        # Compiled apart, because BatchNorm's settings change between them.
+        self._clean, self._noisy = self.compiled(self._clean_pass), self.compiled(self._noisy_pass)
+
     def forward(self, images: Tensor, masks: Tensor, noise: Tensor, guided: bool) -> Tensor:
         """The values of `TERMS` for one `Batch`. The last two are 0 unless the step is `guided`."""
         frames = self.preprocessing.normalise(images)
-        half = images.is_cuda and self.config.compute.mixed_precision
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=half, cache_enabled=False):
+        with self.precision(images):
             segmentation, output = self._clean(frames, masks)
             agreement = torch.zeros(2, device=images.device)
             if guided:

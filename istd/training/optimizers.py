@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from istd.config import Optimizer
-from istd.models.base import Network
 
 MOMENTUM = 0.95
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -55,7 +54,7 @@ def orthogonalise(update: Tensor) -> Tensor:
     return (matrix.T if tall else matrix).reshape(channels_last.shape).permute(0, 3, 1, 2).to(update.dtype)
 
 
-def create_optimizer(network: Network, options: Optimizer, device: torch.device) -> torch.optim.Optimizer:
+def create_optimizer(network: nn.Module, options: Optimizer, device: torch.device) -> torch.optim.Optimizer:
     hidden = [
         layer.weight
         for layer in network.modules()
@@ -99,7 +98,7 @@ def rate_factor(step: int, steps: int, options: Optimizer) -> float:
 class Average:
     """A copy of the network that trails it. This is what is validated and saved."""
 
-    def __init__(self, network: Network, share: float) -> None:
+    def __init__(self, network: nn.Module, share: float) -> None:
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
         self.share = share
         self._own, self._live = (

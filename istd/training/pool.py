@@ -17,7 +17,10 @@ from istd.data.shards import Manifest, Record, Shard, read_shard
 # What a site is. A crop on an ANYWHERE site falls anywhere in its frame.
 TARGET, DECOY, ANYWHERE, FUSED = range(4)
 SITE = np.dtype(
-    [(name, np.float64) for name in ("kind", "dataset", "offset", "height", "width", "x", "y", "area", "contrast")]
+    [
+        (name, np.float64)
+        for name in ("kind", "weight", "dataset", "offset", "height", "width", "x", "y", "area", "contrast")
+    ]
 )
 CROPS_PER_STREAMED_FRAME = 8  # decoding a frame costs far more than cutting a crop from it
 
@@ -30,6 +33,14 @@ class Pool:
     sites: np.ndarray
     gammas: np.ndarray
     """What each data set was aligned by."""
+
+    def frame(self, site: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The intensities, in 0..1, and the mask of the frame that a site lies in."""
+        offset, height, width = (int(site[name]) for name in ("offset", "height", "width"))
+        image, mask = (
+            flat[offset : offset + height * width].reshape(height, width) for flat in (self.pixels, self.masks)
+        )
+        return image / np.float32(np.iinfo(image.dtype).max), mask
 
 
 def load_pool(folder: UPath, shards: Sequence[Shard], gammas: dict[str, float], crop: int) -> Pool:
@@ -49,7 +60,7 @@ def load_pool(folder: UPath, shards: Sequence[Shard], gammas: dict[str, float], 
         span = np.s_[offset : offset + image.size]
         pixels[span] = image.ravel() if image.dtype == pixels.dtype else image.ravel() * np.uint16(257)
         masks[span] = mask.ravel()
-        frame = (datasets.index(meta["dataset"]), offset, *image.shape)
+        frame = (1, datasets.index(meta["dataset"]), offset, *image.shape)
         if "box" in meta:
             sites += [(FUSED, *frame, *target) for target in meta["targets"]]
         else:

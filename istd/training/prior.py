@@ -6,8 +6,7 @@ head for good, and it then never finds a target.
 
 import torch
 
-from istd.models.base import Network
-from istd.models.compact import BACKGROUND_LOGIT
+from istd.models.base import BACKGROUND_LOGIT, Network
 from istd.training.objective import statistics_held
 
 

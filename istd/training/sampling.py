@@ -11,6 +11,8 @@ from istd.training.pool import ANYWHERE, DECOY, FUSED, TARGET, Pool
 EDGE = 0.2  # targets are kept off this outer share of a crop, or bright things at a frame's border would look like them
 NOISE_BANK = 1 << 22
 
+Columns = dict[str, np.ndarray]
+
 
 class Draw(NamedTuple):
     """One value for each crop, as columns of a table that goes to the device in one copy."""
@@ -35,6 +37,11 @@ class Draw(NamedTuple):
     guide_noise_at: Tensor
 
 
+def pick(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Indices, drawn by cumulative weights."""
+    return np.searchsorted(odds, rng.random(count) * odds[-1], side="right")
+
+
 class Sampler:
     def __init__(self, pool: Pool, config: TrainConfig) -> None:
         self.sites, self.gammas, self.config = pool.sites, pool.gammas, config
@@ -42,23 +49,23 @@ class Sampler:
         crops = config.crops
         datasets = sites["dataset"].astype(int)
         frames = np.bincount(datasets[sites["kind"] == ANYWHERE], minlength=datasets.max() + 1).clip(1)
-        weights = frames[datasets] ** -crops.balance * sites["area"] ** crops.size_bias
+        self._weights = frames[datasets] ** -crops.balance * sites["area"] ** crops.size_bias * sites["weight"]
         fused = crops.fused_share if (sites["kind"] == FUSED).any() else 0
         # Decoys take fixed places in the batch, evenly spread, so that every step has the same shapes.
         decoys = (1 - fused) * crops.decoy_share if (sites["kind"] == DECOY).any() else 0
         self.decoy_slots = np.flatnonzero(np.diff(np.floor(np.arange(config.batch + 1) * decoys + 0.5)))
-        self._decoy_odds = np.cumsum(weights * (sites["kind"] == DECOY))
-        shares = {
-            FUSED: fused,
-            TARGET: (1 - fused) * crops.target_share,
-            DECOY: 0,
-            # Never 0, so that data with no target still gives crops.
-            ANYWHERE: max((1 - fused) * (1 - crops.target_share - crops.decoy_share), 1e-12),
-        }
+        self._decoy_odds = self.odds({DECOY: 1})
+        # Never 0, so that data with no target still gives crops.
+        anywhere = max((1 - fused) * (1 - crops.target_share - crops.decoy_share), 1e-12)
+        self._other_odds = self.odds({FUSED: fused, TARGET: (1 - fused) * crops.target_share, ANYWHERE: anywhere})
+
+    def odds(self, shares: dict[int, float]) -> np.ndarray:
+        """The sites' cumulative weights, which give each kind its share."""
+        weights = np.zeros(len(self.sites))
         for kind, share in shares.items():
-            if (own := sites["kind"] == kind).any():
-                weights[own] *= share / weights[own].sum()
-        self._other_odds = np.cumsum(weights)
+            if (own := self.sites["kind"] == kind).any():
+                weights[own] = self._weights[own] * (share / self._weights[own].sum())
+        return np.cumsum(weights)
 
     def draw(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         """The (batch, columns) table of the whole batch, and the candidates for its decoy slots, as `Miner` takes them.
@@ -67,46 +74,47 @@ class Sampler:
         """
         rng = np.random.default_rng((self.config.seed, step))
         batch, slots, tries = self.config.batch, len(self.decoy_slots), self.config.crops.decoy_tries
-        chosen = [
-            np.searchsorted(odds, rng.random(count) * odds[-1], side="right")
-            for odds, count in ((self._other_odds, batch), (self._decoy_odds, slots * tries))
-        ]
+        chosen = [pick(self._other_odds, batch, rng), pick(self._decoy_odds, slots * tries, rng)]
         sites = self.sites[np.concatenate(chosen)]
-        columns = {name: sites[name] for name in ("offset", "height", "width")}
-        columns |= self._geometry(sites, rng) | self._sensor(sites, rng)
-        columns |= {name: rng.integers(NOISE_BANK, size=len(sites)) for name in ("sensor_noise_at", "guide_noise_at")}
+        columns = self.describe(sites, rng)
         on_site = columns | {"centre_x": sites["x"] + 0.5, "centre_y": sites["y"] + 0.5}
         rows = np.array([[own[name] for name in Draw._fields] for own in (columns, on_site)]).transpose(2, 0, 1)
         table, candidates = rows[:batch, 0].copy(), rows[batch:].reshape(slots, tries, *rows.shape[1:])
         table[self.decoy_slots] = candidates[:, 0, 0]
         return table, candidates
 
-    def _geometry(self, sites: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        batch, half = len(sites), (self.config.crops.size - 1) / 2
+    def describe(self, sites: np.ndarray, rng: np.random.Generator) -> Columns:
+        """The columns of `Draw` for one crop at each site."""
+        columns = {name: sites[name] for name in ("offset", "height", "width")}
+        columns |= self._geometry(sites, rng) | self._sensor(sites, rng)
+        return columns | {
+            name: rng.integers(NOISE_BANK, size=len(sites)) for name in ("sensor_noise_at", "guide_noise_at")
+        }
+
+    def _geometry(self, sites: np.ndarray, rng: np.random.Generator) -> Columns:
+        batch = len(sites)
         warped = rng.random(batch) < self.config.augment.warp
         step = np.exp(warped * rng.uniform(-0.5, 0.35, batch))  # frame pixels to a crop pixel
         angle = np.pi / 2 * (rng.integers(4, size=batch) + (warped & (rng.random(batch) < 0.5)) * rng.random(batch))
         cos, sin = (np.round(function(angle), 12) * step for function in (np.cos, np.sin))
         mirror = rng.choice((-1, 1), batch)
-        columns = {
-            "x_per_column": cos * mirror,
-            "x_per_row": -sin,
-            "y_per_column": sin * mirror,
-            "y_per_row": cos,
-        }
+        turns = {"x_per_column": cos * mirror, "x_per_row": -sin, "y_per_column": sin * mirror, "y_per_row": cos}
+        return turns | self._place(sites, turns, step, rng)
 
+    def _place(self, sites: np.ndarray, turns: Columns, step: np.ndarray, rng: np.random.Generator) -> Columns:
+        batch, half, centres = len(sites), (self.config.crops.size - 1) / 2, {}
         spread = half * np.where(np.isin(sites["kind"], (TARGET, FUSED)), 1 - EDGE, 1)
         across, down = spread * rng.uniform(-1, 1, (2, batch))  # where the site falls in the crop
         for axis, length in (("x", sites["width"]), ("y", sites["height"])):
             site = np.where(sites["kind"] == ANYWHERE, rng.random(batch) * length, sites[axis])
-            centre = site - across * columns[f"{axis}_per_column"] - down * columns[f"{axis}_per_row"]
+            centre = site - across * turns[f"{axis}_per_column"] - down * turns[f"{axis}_per_row"]
             inset = np.minimum(half * step, (length - 1) / 2)
             centre = centre.clip(inset, length - 1 - inset)
             # An unwarped crop falls on whole pixels, so that nothing is interpolated.
-            columns[f"centre_{axis}"] = np.where(warped, centre, np.round(centre - half) + half)
-        return columns
+            centres[f"centre_{axis}"] = np.where(step == 1, np.round(centre - half) + half, centre)
+        return centres
 
-    def _sensor(self, sites: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def _sensor(self, sites: np.ndarray, rng: np.random.Generator) -> Columns:
         augment, batch = self.config.augment, len(sites)
 
         def sometimes(chance: float, low: float, high: float) -> np.ndarray:

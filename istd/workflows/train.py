@@ -22,8 +22,9 @@ from istd.inference.model_file import Model
 from istd.training.deepspeed_engine import DeepSpeedEngine, deepspeed_config
 from istd.training.engine import Engine
 from istd.training.launch import join_ranks, under_launcher
-from istd.training.loop import MODEL, Report, Trainer, initial_model
+from istd.training.loop import MODEL, Report, Trainer
 from istd.training.ranks import Ranks
+from istd.training.stages import initial_model
 from istd.training.validation import predict_shards
 
 
@@ -76,7 +77,7 @@ def run_training(
             report(step, metrics)
 
         model = trainer.run(record)
-        _log_files(run, model, source, folder, ranks)
+        _log_files(run, model, trainer)
         afterwards(model, run)
         log.info("Wrote %s", folder / MODEL)
         return model
@@ -117,11 +118,12 @@ def _generate(sources: Sequence[UPath], folder: UPath, config: TrainConfig) -> N
         generate(sources, folder, config, workers)
 
 
-def _log_files(run: tracking.Run, model: Model, source: UPath, folder: UPath, ranks: Ranks) -> None:
+def _log_files(run: tracking.Run, model: Model, trainer: Trainer) -> None:
+    source = trainer.shards
     run.log_file("config.json", json.dumps(model.card.training["config"], indent=1).encode())
-    for path in (folder / MODEL, source / shards.MANIFEST, source / shards.CONTACT_SHEET):
+    for path in (trainer.out / MODEL, source / shards.MANIFEST, source / shards.CONTACT_SHEET):
         if storage.exists(path):
             run.log_file(path.name, storage.read(path))
-    if validation := shards.Manifest.load(source).validation[:1]:
-        shown = examples(predict_shards(Detector(model, ranks.device), source, validation))
+    if validation := trainer.manifest.validation[:1]:
+        shown = examples(predict_shards(Detector(model, trainer.ranks.device), source, validation))
         run.log_file("validation.png", draw_detections(shown, model.card.threshold))

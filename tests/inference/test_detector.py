@@ -145,7 +145,7 @@ def test_truncated_model_file_is_named(model_file, tmp_path, kept):
 
 
 def test_model_file_of_a_newer_format_asks_for_an_upgrade(model_file, tmp_path):
-    tensors, header = read_tensors(storage.locate(model_file), "model", 1)
+    tensors, header = read_tensors(storage.locate(model_file), "model", 2)
     write_tensors(storage.locate(tmp_path / "new.safetensors"), tensors, header | {"kind": "model", "format": 99})
     with pytest.raises(istd.InputError, match=r"new\.safetensors: format 99 .* upgrade istd"):
         istd.Detector.load(tmp_path / "new.safetensors")

@@ -62,7 +62,7 @@ def freeze(trainer):
 
 
 def poison(trainer):
-    next(trainer.model.network.parameters()).data.fill_(torch.nan)
+    next(trainer.stage.objective.network.parameters()).data.fill_(torch.nan)
 
 
 def assert_same_checkpoint(first, second, exact=False):
@@ -87,6 +87,16 @@ def alone(shards, frozen, tmp_path_factory):
 def test_each_zero_stage_with_accumulation_equals_one_plain_process(shards, frozen, alone, tmp_path, zero):
     on_ranks(2, train, shards, tmp_path, on_cpu(frozen, zero=zero, accumulate=2))
     assert_same_checkpoint(tmp_path, alone)
+
+
+@pytest.mark.parametrize("zero", [0, 2])
+def test_an_inspector_trains_alike_on_two_ranks(shards, model_file, tmp_path, zero):
+    start = tmp_path / "start"
+    train_here(shards, start, quick_config(init=str(model_file), steps=1, inspector_steps=20, batch=2))
+    config = quick_config(init=str(start / MODEL), optimizer=replace(ADAM, lr=1e-5), freeze_batch_norm=True, steps=2)
+    on_ranks(2, train, shards, tmp_path / "two", on_cpu(config, zero=zero, accumulate=2))
+    train_here(shards, tmp_path / "one", on_cpu(config))
+    assert_same_checkpoint(tmp_path / "two", tmp_path / "one")
 
 
 def test_one_run_passes_through_other_rank_counts_stages_and_engines(shards, frozen, alone, tmp_path):

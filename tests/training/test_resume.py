@@ -36,7 +36,9 @@ def train(shards, out, at=None, fault=None):
         trainer = Trainer(storage.locate(shards), storage.locate(out), CONFIG, Ranks(torch.device("cpu")))
         assert trainer.pools.window(CONFIG.steps - 1) >= 2
         # A plug-in network may draw from torch's own generator.
-        trainer.model.network.head.register_forward_pre_hook(lambda _, inputs: torch.dropout(inputs[0], 0.1, True))
+        trainer.stage.finder.network.head.register_forward_pre_hook(
+            lambda _, inputs: torch.dropout(inputs[0], 0.1, True)
+        )
         trainer.run(report)
     return steps
 

@@ -8,7 +8,7 @@ from istd.workflows.report.runs import FINGERPRINT, Recorded, RecordedStudy, Set
 from istd.workflows.studies.trials import POOLED
 
 # A row that differs in one of these had another budget or another way to pick its weights, even if by design.
-PROTOCOL = ("total_steps", "batch", "crops.size", "validations", "keep", "init", "ranks")
+PROTOCOL = ("total_steps", "inspector_steps", "batch", "crops.size", "validations", "keep", "init", "ranks")
 NO_MATTER = ("seed", "steps", "epochs", "compute.", FINGERPRINT)
 CODE_TAGS = ("istd.version", "mlflow.source.git.commit")
 

@@ -11,11 +11,13 @@ from istd.config import TrainConfig
 from istd.data.datasets import Dataset
 from istd.data.splits import listed_splits
 from istd.inference.detector import Detector, choose_device
+from istd.models.inspector import CLOSE, VIEW
 from istd.training.crops import Batch
 from istd.training.engine import Engine
-from istd.training.loop import initial_model
-from istd.training.objective import Objective, is_guided
+from istd.training.inspection import VIEWS_PER_CROP
+from istd.training.objective import is_guided
 from istd.training.ranks import Ranks
+from istd.training.stages import initial_model, plan_stages
 from istd.workflows.studies.cost import SIDE, fastest
 from istd.workflows.studies.trials import Trial
 
@@ -31,6 +33,7 @@ class Pace:
 
     plain_step: float
     guided_step: float
+    inspector_step: float
     megapixel: float
 
 
@@ -45,7 +48,8 @@ class Volume:
 
 
 def pace_key(config: TrainConfig) -> str:
-    return repr((config.model, config.model_options, config.init, config.batch, config.crops.size, config.noise.attach))
+    network = (config.model, config.model_options, config.init, config.inspector_steps)
+    return repr((*network, config.batch, config.crops.size, config.noise.attach))
 
 
 def measure_paces(configs: Sequence[TrainConfig], workers: int) -> dict[str, Pace]:
@@ -63,12 +67,19 @@ def _pace(config: TrainConfig, workers: int) -> Pace:
     images, noise = (torch.rand(timed, channels, side, side, device=ranks.device) for channels in (1, 2))
     batch = Batch(images, (images > 0.99).float(), noise)
     detector, frame = Detector(model, ranks.device), np.zeros((SIDE, SIDE), np.uint8)
-    engine = Engine(Objective(model.network, model.card.preprocessing, config), config, ranks)
+    finding, *inspecting = (Engine(stage.objective, config, ranks) for stage in plan_stages(model, config, 1))
 
-    def step(guided: bool) -> float:
-        return fastest(lambda: engine.learn([batch], guided).cpu(), 3) * crops / timed
+    def step(engine: Engine, piece: Sequence[torch.Tensor], guided: bool = False) -> float:
+        return fastest(lambda: engine.learn([piece], guided).cpu(), 3) * crops / timed
 
-    return Pace(step(False), step(True), fastest(lambda: detector.probabilities(frame), 3) * 1e6 / SIDE**2)
+    shapes = ((1, VIEW, VIEW), (1, CLOSE, CLOSE), (2,))
+    views = [torch.rand(VIEWS_PER_CROP * timed, *shape, device=ranks.device) for shape in shapes]
+    return Pace(
+        step(finding, batch),
+        step(finding, batch, guided=True),
+        sum(step(engine, views) for engine in inspecting),
+        fastest(lambda: detector.probabilities(frame), 3) * 1e6 / SIDE**2,
+    )
 
 
 def measure_volume(dataset: Dataset, config: TrainConfig) -> Volume:
@@ -87,6 +98,9 @@ def trial_seconds(trial: Trial, pace: Pace, volumes: dict[str, Volume], tested: 
     guided = is_guided(0, config.noise) / config.noise.every
     scored = config.validations * sum(volume.val for volume in own) + tested * sum(v.test for v in volumes.values())
     training = steps * (guided * pace.guided_step + (1 - guided) * pace.plain_step)
+    if pace.inspector_step:
+        training += (config.inspector_steps or steps) * pace.inspector_step
+        scored += sum(volume.train + config.validations * volume.val for volume in own)
     return START_SECONDS + training + scored * (pace.megapixel + SCORING) + DECODING * sum(v.train for v in own)
 
 

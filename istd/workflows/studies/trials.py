@@ -21,7 +21,9 @@ SHORT_NAMES = {ALPHA: "alpha", TOP_K: "K"}
 POOLED = "pooled"
 # Options that a study must not vary, and why.
 FIXED = {"seed": "list them under `seeds`", **dict.fromkeys(("split", "layout"), "all trials are scored on one split")}
-FIXED_IN_SWEEPS = dict.fromkeys(("steps", "epochs"), "the trials of a sweep have the same step budget")
+FIXED_IN_SWEEPS = dict.fromkeys(
+    ("steps", "epochs", "inspector_steps"), "the trials of a sweep have the same step budget"
+)
 
 
 @dataclass(frozen=True)
