@@ -1,8 +1,9 @@
 """`python -m benchmarks [NAME...]` prints each baseline beside ours, measured in the same run."""
 
+import subprocess
 import sys
-from importlib import import_module
 
-print(f"{'':<58}{'baseline':>10}{'ours':>10}")
+print(f"{'':<58}{'baseline':>10}{'ours':>10}", flush=True)
 for name in sys.argv[1:] or ("matching", "metrics", "prediction", "training", "generation", "growth", "networks"):
-    import_module(f"benchmarks.{name}").main()
+    # A process each, since some change the allocator's settings or the thread count.
+    subprocess.run([sys.executable, "-c", f"from benchmarks.{name} import main; main()"], check=True)

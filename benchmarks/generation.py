@@ -5,16 +5,23 @@ import cv2
 from benchmarks import baseline_fusion
 from benchmarks.timing import command, dataset, seconds, show
 
-FRAMES, SAMPLED = 1024, 16
+SAMPLED_PAIRS = 1024
+
+
+def compare(frames: int, candidates: int, workers: tuple[int, ...]) -> None:
+    with dataset(frames, (512, 512)) as root:
+        options = ("--data", root, "--fusion.top_k", 5, "--fusion.candidates", candidates, "--split.val_share", 0)
+        taken = {n: command("generate", *options, "--out", root.parent / f"{n}", "--workers", n)[0] for n in workers}
+        # The baseline costs the same for each background, so a sample is timed and scaled up.
+        names = [f"{index:06d}.png" for index in range(SAMPLED_PAIRS // candidates)]
+        sample = seconds(lambda: baseline_fusion.generate(root, names, root.parent, candidates, 5, 2), 1, warmups=0)
+    what = f"generate, {frames} frames, {candidates} candidates"
+    show(f"{what}, 2 workers", sample * frames / len(names), taken[2], "s")
+    if 1 in taken:
+        show(f"{what}, 1 worker against 2", taken[1], taken[2], "s")
 
 
 def main() -> None:
     cv2.setNumThreads(1)
-    with dataset(FRAMES, (512, 512)) as root:
-        options = ("--data", root, "--fusion.top_k", 5, "--split.val_share", 0)
-        one, two = (command("generate", *options, "--out", root.parent / f"{n}", "--workers", n)[0] for n in (1, 2))
-        # The baseline costs the same for each background, so a sample is timed and scaled up.
-        names = [f"{index:06d}.png" for index in range(SAMPLED)]
-        sample = seconds(lambda: baseline_fusion.generate(root, names, root.parent, 64, 5, 2), repeats=1, warmups=0)
-    show(f"generate, {FRAMES} frames of 512×512, 2 workers", sample * FRAMES / SAMPLED, two, "s")
-    show("generate, 1 worker against 2", one, two, "s")
+    compare(1152, 64, (1, 2))
+    compare(512, 256, (2,))

@@ -8,6 +8,7 @@ from benchmarks.timing import frames, seconds, show
 from istd.imaging.matching import best_matches
 from istd.imaging.patches import cut_patches
 from istd.imaging.range import to_unit
+from istd.memory import reuse_freed_memory
 
 PAIRS = 64
 
@@ -25,6 +26,7 @@ def compare(shape: tuple[int, int], side: int) -> None:
 
 def main() -> None:
     cv2.setNumThreads(1)
+    reuse_freed_memory()  # as a worker does
     for shape, side in (((512, 512), 31), ((512, 512), 63), ((220, 325), 31), ((1024, 1280), 31)):
         compare(shape, side)
     tile = np.ones((128, 128, 2), np.float32)

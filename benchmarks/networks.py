@@ -45,12 +45,10 @@ def row(name: str) -> str:
 
 
 def main() -> None:
-    threads = torch.get_num_threads()
     torch.set_num_threads(1)
     print("| Network | Parameters (M) | GMAC | Predict (ms) | Train (ms) |\n|---|--:|--:|--:|--:|")
     for name in NETWORKS:
         print(row(name), flush=True)
-    torch.set_num_threads(threads)
 
 
 if __name__ == "__main__":

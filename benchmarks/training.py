@@ -124,8 +124,8 @@ def limit() -> None:
 def main() -> None:
     paper_step()
     limit()
-    print(command("feeding", module="benchmarks.training")[2], end="")  # its allocator settings must not reach others
+    feeding(1000 if ON_GPU else 80)
 
 
 if __name__ == "__main__":
-    feeding(1000 if ON_GPU else 80) if sys.argv[1] == "feeding" else measure_step(sys.argv[1])
+    measure_step(sys.argv[1])
