@@ -1,7 +1,8 @@
-# Makes the shipped detector, in about 50 minutes of one CPU core:
+# Makes the shipped detector, in about two hours of one CPU core:
 #   OMP_NUM_THREADS=1 istd train --config jobs/shipped.yaml --data datasets --out runs/shipped
 # `datasets` holds IRSTD-1K, NUAA-SIRST and NUDT-SIRST, with BasicIRSTD's splits.
 steps: 14000
+inspector_steps: 30000
 validations: 7
 fusion: {top_k: 5, candidates: 64}
 crops: {size: 96, fused_share: 0.05}

@@ -21,7 +21,7 @@ from istd.models.cascade import Cascade
 from istd.models.inspector import Inspector
 
 FORMAT = 2  # 1 had no inspector
-SHIPPED = Path(__file__).with_name("compact.safetensors")
+SHIPPED = Path(__file__).with_name("shipped.safetensors")
 TRAINED_FRAMES = "istd.trained_frames"
 
 

@@ -16,8 +16,8 @@ LEAST_LOGIT = -5.5
 SPOTS, PER_PIXELS = 16, 256 * 256  # bounds the cost. Any further spot keeps the finder's answer
 BLOB_RADIUS = 12
 BLOB_DEPTH = 1.5  # a doubtful spot's blob is what lies within this of its peak logit
-FINDER_IN_VERDICT, FINDER_IN_OUTLINE = 0.6, 0.15
-DOUBT = 2.0  # half of the views trained on are targets, and far fewer of the spots are
+FINDER_IN_VERDICT, FINDER_IN_OUTLINE = 0.6, 0.3
+USUAL_AREA, DOUBT_OF_SIZE = 16, 1.5  # training favours large targets, and a large false one costs most
 NOTHING = -30.0
 
 
@@ -40,9 +40,10 @@ class Cascade(Network):
         verdicts, outlines = self._inspect(frame.flatten()[_around(frame, rows, columns, VIEW)[0]])
         places, inside = _around(rough, rows, columns, CLOSE)
         rough, peaks = rough.flatten(), peaks[:, None, None]
-        verdicts = verdicts + FINDER_IN_VERDICT * peaks - DOUBT
+        outlines = outlines.lerp(rough[places], FINDER_IN_OUTLINE)
+        largeness = (outlines.sigmoid().sum((1, 2), keepdim=True) / USUAL_AREA).clamp(min=1).log()
         # A target is kept or dropped whole, and the doubt about it does not eat into its outline.
-        logits = outlines.lerp(rough[places], FINDER_IN_OUTLINE).minimum(verdicts)
+        logits = outlines.minimum(verdicts + FINDER_IN_VERDICT * peaks - DOUBT_OF_SIZE * largeness)
         logits = torch.where(peaks > LEAST_LOGIT, logits, rough[places])
         places, logits = places.flatten(), torch.where(inside, logits, NOTHING).flatten()
         cleared = rough.scatter(0, places, torch.full_like(logits, NOTHING))

@@ -10,7 +10,9 @@ from istd.config import TrainConfig
 from istd.data.simulator import SENSORS, simulate_frame
 from istd.evaluation.metrics import Counts, count
 from istd.inference.detector import Detector
+from istd.inference.export import export
 from istd.inference.model_file import SHIPPED, load_model
+from istd.models.cascade import SPOTS, find_spots
 from tests.support import scene
 
 
@@ -19,11 +21,25 @@ def detector():
     return Detector.load(device="cpu")
 
 
-def test_it_is_small_and_cheap():
-    with FlopCounterMode(display=False) as counter:
-        load_model().network(torch.zeros(1, 1, 256, 256))
+def test_it_is_small_and_cheap_even_with_as_many_spots_as_it_inspects():
+    model = load_model()
+    frame, _ = scene((256, 256), [(y, x) for y in range(30, 256, 48) for x in range(30, 256, 48)])
+    frames = model.card.preprocessing.normalise(torch.from_numpy(frame)[None, None] / 255)
+    with torch.no_grad():
+        assert len(find_spots(model.network.finder(frames).logits[0, 0])[0]) == SPOTS
+        with FlopCounterMode(display=False) as counter:
+            model.network(frames)
     assert 0 < counter.get_total_flops() / 2 <= 1e9
     assert SHIPPED.stat().st_size < 5e6
+
+
+def test_every_target_of_a_swarm_is_found(detector):
+    places = [(y, x) for y in range(30, 256, 48) for x in range(30, 256, 48)]
+    assert sorted((round(t.y), round(t.x)) for t in detector(scene((256, 256), places)[0]).targets) == places
+
+
+def test_it_exports(tmp_path):
+    assert export(load_model(), tmp_path / "shipped.onnx", "uint16") < 1e-3
 
 
 def test_its_recipe_is_the_one_that_made_it_and_its_file_names_its_whole_architecture():
@@ -31,6 +47,7 @@ def test_its_recipe_is_the_one_that_made_it_and_its_file_names_its_whole_archite
     recipe = TrainConfig.from_dict(yaml.safe_load((Path(__file__).parents[2] / "jobs" / "shipped.yaml").read_text()))
     assert recipe == TrainConfig.from_dict(card.training["config"])
     assert card.options.keys() == {"widths", "depths"}
+    assert card.inspector.keys() == {"widths"}
 
 
 @pytest.mark.parametrize(
