@@ -2,7 +2,7 @@
 
 python -m benchmarks.new_sensor --sensor IRSTD-1K --others NUAA-SIRST NUDT-SIRST --out DIR
 
-It first trains a small model on the others, unless --model gives one that has never seen the sensor. It resumes.
+It first trains a model on the others, unless --model gives one that has never seen the sensor. It resumes.
 """
 
 import argparse
@@ -22,8 +22,7 @@ from istd.evaluation.scoring import select
 from istd.inference.model_file import load_model, save_model
 
 TARGET_FREE_FRAMES = 400
-SMALL_RECIPE = ("--config", "jobs/small-budget.yaml", "--steps", 1500, "--fusion.top_k", 1, "--fusion.candidates", 16)
-SMALL_RECIPE += ("--noise.alpha", 0.6)
+RECIPE = Path(__file__).parents[1] / "jobs" / "short.yaml"
 HALO = np.ones((11, 11), np.uint8)  # a target glows past its label
 
 
@@ -56,7 +55,7 @@ def main() -> None:
     options = parser.parse_args()
     if not options.model:
         first = options.out / "first"
-        command("train", "--data", *options.others, "--out", first, *SMALL_RECIPE)
+        command("train", "--data", *options.others, "--out", first, "--config", RECIPE)
         options.model = first / "model.safetensors"
 
     training = select(open_datasets([options.sensor], Layout()), "train", Split())

@@ -11,9 +11,10 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_a_gpu_learns_as_well_as_the_cpu(shards, tmp_path, compiled):
+@pytest.mark.parametrize("inspector_steps", [0, 200])
+def test_a_gpu_learns_as_well_as_the_cpu(shards, tmp_path, compiled, inspector_steps):
     def validation_iou(device, compute):
-        config = quick_config(steps=300, noise=Noise(every=2), compute=compute)
+        config = quick_config(steps=300, inspector_steps=inspector_steps, noise=Noise(every=2), compute=compute)
         trainer = Trainer(
             storage.locate(shards), storage.locate(tmp_path / device), config, Ranks(torch.device(device))
         )
