@@ -1,4 +1,4 @@
-# The shipped recipe at a sixteenth of its length: about 8 minutes of one CPU core.
+# The shipped recipe at about a sixteenth of its length: about 8 minutes of one CPU core.
 steps: 1500
 inspector_steps: 1000
 validations: 1

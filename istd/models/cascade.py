@@ -16,6 +16,7 @@ LEAST_LOGIT = -5.5
 SPOTS, PER_PIXELS = 16, 256 * 256  # bounds the cost. Any further spot keeps the finder's answer
 BLOB_RADIUS = 12
 BLOB_DEPTH = 1.5  # a doubtful spot's blob is what lies within this of its peak logit
+# Chosen on validation frames. Every stored model predicts through them, so a change needs a new model format.
 FINDER_IN_VERDICT, FINDER_IN_OUTLINE = 0.6, 0.3
 USUAL_AREA, DOUBT_OF_SIZE = 16, 1.5  # training favours large targets, and a large false one costs most
 NOTHING = -30.0
