@@ -1,5 +1,6 @@
 """Cuts and augments a batch on the training device, with no random state and no host synchronisation."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,19 +33,18 @@ class Cutter:
         self.bank = torch.from_numpy(bank).to(device)
 
     def __call__(self, table: Tensor) -> Batch:
-        noise = self._noise(_columns(table).guide_noise_at, self.side)
-        return Batch(self.images(table, self.side), self.masks(table, self.side), noise)
+        return Batch(*self.labelled(table, self.side), self._noise(_columns(table).guide_noise_at, self.side))
 
-    def images(self, table: Tensor, side: int) -> Tensor:
-        clean = self._cut(self._pixels, table, side) / self.full_scale
-        return self._degrade(clean, _columns(table.float()), self._noise(_columns(table).sensor_noise_at, side))
+    def labelled(self, table: Tensor, side: int, mask_side: int | None = None) -> tuple[Tensor, Tensor]:
+        """Images, and the masks of their middle `mask_side` pixels; by default, of all."""
+        exact, draw = _columns(table), _columns(table.float())
+        sample = self._sampler(draw, exact.offset.long(), side)
+        sample_mask = self._sampler(draw, exact.offset.long(), mask_side) if mask_side else sample
+        images = self._degrade(sample(self._pixels) / self.full_scale, draw, self._noise(exact.sensor_noise_at, side))
+        return images, sample_mask(self._masks) * (draw.gain > 0)
 
-    def masks(self, table: Tensor, side: int) -> Tensor:
-        return self._cut(self._masks, table, side) * (_columns(table).gain > 0)
-
-    def _cut(self, values: Tensor, table: Tensor, side: int) -> Tensor:
+    def _sampler(self, draw: Draw, offset: Tensor, side: int) -> Callable[[Tensor], Tensor]:
         """Bilinear samples from the flat pool. Past a frame's border its edge repeats, as in prediction."""
-        draw, offset = _columns(table.float()), _columns(table).offset.long()
         columns = torch.arange(side, device=offset.device) - (side - 1) / 2
         rows = columns[:, None]
         x = (draw.centre_x + draw.x_per_column * columns + draw.x_per_row * rows).clamp(min=0).minimum(draw.width - 1)
@@ -56,8 +56,12 @@ class Cutter:
         )
         corner = offset + top.long() * width + left.long()
         corners = (corner, corner + 1, corner + width, corner + width + 1)
-        a, b, c, d = ((values.take(index).int() & 0xFFFF).float() for index in corners)
-        return a.lerp(b, x - left).lerp(c.lerp(d, x - left), y - top)
+
+        def sample(values: Tensor) -> Tensor:
+            a, b, c, d = ((values.take(index).int() & 0xFFFF).float() for index in corners)
+            return a.lerp(b, x - left).lerp(c.lerp(d, x - left), y - top)
+
+        return sample
 
     def _degrade(self, images: Tensor, draw: Draw, noise: Tensor) -> Tensor:
         """The same scene through another sensor."""

@@ -81,7 +81,7 @@ class ViewStepper:
     def _cut(self, rows: Tensor) -> Views:
         draw = Draw(*rows.float().unbind(1))
         diagonals = torch.stack([draw.x_per_column + draw.y_per_column, draw.x_per_row + draw.y_per_row], 1)
-        return Views(self._cutter.images(rows, VIEW), self._cutter.masks(rows, CLOSE), diagonals)
+        return Views(*self._cutter.labelled(rows, VIEW, CLOSE), diagonals)
 
 
 class ViewSampler(Sampler):

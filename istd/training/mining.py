@@ -24,7 +24,7 @@ class Miner:
     def __call__(self, candidates: Tensor) -> Tensor:
         """One crop's row for each slot, from (slots, tries, 2, columns): a crop's row, then its glimpse's."""
         crops, glimpses = candidates.unbind(2)
-        images, masks = (cut(glimpses.flatten(0, 1), self._side) for cut in (self._cutter.images, self._cutter.masks))
+        images, masks = self._cutter.labelled(glimpses.flatten(0, 1), self._side)
         probabilities = self._network(self._preprocessing.normalise(images)).logits.sigmoid()
         alarms = probabilities * (functional.max_pool2d(masks, 5, 1, 2) == 0)
         # The rim is left out: the network sees too little around it.

@@ -3,8 +3,8 @@ import torch
 
 from istd.config import TrainConfig
 from istd.models.registry import NETWORKS
-from istd.training.loop import initial_model
 from istd.training.ranks import Ranks
+from istd.training.stages import initial_model
 
 
 @pytest.mark.parametrize("name", NETWORKS)
