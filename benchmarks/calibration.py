@@ -13,9 +13,9 @@ from scipy.special import expit, logit
 from istd.core.options import TrainConfig
 from istd.data.datasets import open_datasets
 from istd.data.samples import LabelledFrame, read_samples
+from istd.data.selection import select
 from istd.data.splits import spaced
 from istd.evaluation.evaluator import blobs_of
-from istd.evaluation.scoring import select
 from istd.evaluation.truth import Truth
 from istd.inference.detector import Detector
 from istd.models.model_file import load_model

@@ -17,8 +17,8 @@ from benchmarks.timing import command
 from istd.core.options import Layout, Split
 from istd.data.datasets import open_datasets
 from istd.data.samples import Sample, read_samples
+from istd.data.selection import select
 from istd.evaluation.operating_point import OUTLINE
-from istd.evaluation.scoring import select
 from istd.media.images import encode
 from istd.models.model_file import load_model, save_model
 

@@ -9,8 +9,8 @@ import numpy as np
 from istd.core.options import Layout, Split
 from istd.data.datasets import open_datasets
 from istd.data.samples import read_samples
+from istd.data.selection import select
 from istd.evaluation.evaluator import Evaluator
-from istd.evaluation.scoring import select
 from istd.inference.detector import Detector
 
 rng = np.random.default_rng(0)

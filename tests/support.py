@@ -9,6 +9,9 @@ import torch
 from istd.core import storage
 from istd.core.options import Crops, DataConfig, Fusion, TrainConfig
 from istd.data.shards import Manifest
+from istd.evaluation.metrics import count_verdicts
+from istd.evaluation.truth import Truth
+from istd.imaging.blobs import find_blobs
 from istd.media.images import encode
 from istd.training.engine import Engine
 from istd.training.ranks import Ranks
@@ -72,3 +75,9 @@ def write_video(path, frames, codec="ffv1"):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format=grey)))
         container.mux(stream.encode())
     return path
+
+
+def count(predicted, mask):
+    """The counts of one frame, from a predicted mask."""
+    blobs, truth = find_blobs(predicted), Truth(mask)
+    return count_verdicts(predicted, blobs, truth, truth.judge(blobs))

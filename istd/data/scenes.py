@@ -10,8 +10,8 @@ from istd.core.options import Layout, Split
 from istd.data.datasets import open_datasets
 from istd.data.labels.masks import ignored_pixels
 from istd.data.samples import LabelledFrame, read_samples
-from istd.data.scan import scan
-from istd.data.splits import spaced, split_dataset
+from istd.data.selection import select
+from istd.data.splits import spaced
 from istd.imaging.range import quantise, to_unit
 
 SPACING = 150  # a clip shows one scene, so a few of its frames are enough
@@ -22,8 +22,7 @@ MOST_PAINTED = 0.02  # share of a frame
 def empty_scenes(folders: Sequence[storage.Location], split: Split) -> list[np.ndarray]:
     """8-bit frames of the training splits, without their validation frames."""
     datasets = [spaced(dataset, SPACING) for dataset in open_datasets(folders, Layout())]
-    facts = scan(datasets)
-    samples = [sample for each in datasets for sample in split_dataset(each, facts, split)["train"]]
+    samples = select(datasets, "train", split)
     return [scene for item in read_samples(samples) if (scene := painted_out(item)) is not None]
 
 

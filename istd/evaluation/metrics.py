@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from istd.evaluation.truth import Truth, Verdicts
-from istd.imaging.blobs import Blobs, find_blobs
+from istd.imaging.blobs import Blobs
 
 type Scores = dict[str, float | int | None]
 
@@ -54,13 +54,6 @@ class Counts:
 
 def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
-
-
-def count(predicted: np.ndarray, labels: np.ndarray | Truth) -> Counts:
-    """The counts of one frame, from a predicted mask."""
-    predicted, truth = np.asarray(predicted, bool), Truth.of(labels)
-    blobs = find_blobs(predicted)
-    return count_verdicts(predicted, blobs, truth, truth.judge(blobs))
 
 
 def count_verdicts(predicted: np.ndarray, blobs: Blobs, truth: Truth, verdicts: Verdicts) -> Counts:

@@ -16,9 +16,10 @@ from istd.core.errors import InputError
 from istd.core.options import Split
 from istd.data.datasets import Dataset
 from istd.data.samples import Sample
+from istd.data.selection import select
 from istd.evaluation.assessment import assess
 from istd.evaluation.evaluator import Scored
-from istd.evaluation.scoring import Subject, predict, select
+from istd.evaluation.scoring import Subject, predict
 from istd.inference.detector import Detector
 from istd.models.model_file import FORMAT, read_tensors
 from istd.studies import records

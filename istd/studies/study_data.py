@@ -13,9 +13,9 @@ from istd.core.errors import InputError
 from istd.data.datasets import dataset_roots, open_datasets
 from istd.data.samples import Sample
 from istd.data.scan import FrameInfo, fingerprint, scan
+from istd.data.selection import select
 from istd.data.shards import holds_shards
 from istd.data.splits import spaced, split_dataset
-from istd.evaluation.scoring import select
 from istd.generation.build import generate
 from istd.runtime.workers import Workers
 from istd.studies.trials import Study, Trial

@@ -7,10 +7,10 @@ from istd.core.console import log
 from istd.core.options import TrainConfig
 from istd.core.resolve import Given, resolve
 from istd.data.datasets import open_datasets
+from istd.data.selection import select
 from istd.data.simulator import simulate_datasets
 from istd.evaluation.assessment import assess
 from istd.evaluation.metrics import Scores
-from istd.evaluation.scoring import select
 from istd.inference.detector import Detector
 from istd.runtime import mlflow_log
 from istd.training.start import open_init

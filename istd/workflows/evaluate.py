@@ -11,6 +11,7 @@ from istd.core.console import log
 from istd.core.errors import InputError, IstdError
 from istd.core.options import Split
 from istd.data.samples import Dataset, Sample
+from istd.data.selection import SplitName, select
 from istd.evaluation.bootstrap import Intervals, intervals
 from istd.evaluation.curves import Curves
 from istd.evaluation.evaluator import Evaluator
@@ -18,7 +19,7 @@ from istd.evaluation.metrics import Scores
 from istd.evaluation.mistakes import Review
 from istd.evaluation.operating_point import OUTLINE, choose_threshold, new_curves, warn_if_too_few
 from istd.evaluation.page import PAGE, write_page
-from istd.evaluation.scoring import SplitName, Subject, predict, seen_by, select
+from istd.evaluation.scoring import Subject, predict, seen_by
 from istd.inference.detector import Detector
 from istd.video import Motion
 

@@ -6,8 +6,9 @@ from scipy import ndimage
 
 from istd.evaluation.curves import Curves
 from istd.evaluation.evaluator import Evaluator
-from istd.evaluation.metrics import Counts, count
+from istd.evaluation.metrics import Counts
 from istd.imaging.detections import decide
+from tests.support import count
 
 
 def mask_with(*pixels):

@@ -10,12 +10,12 @@ from istd.convert.export import export
 from istd.core.card import SHIPPED, SHIPPED_NAMES
 from istd.core.options import TrainConfig, flatten
 from istd.data.simulator import SENSORS, simulate_frame
-from istd.evaluation.metrics import Counts, count
+from istd.evaluation.metrics import Counts
 from istd.inference.detector import Detector
 from istd.models.cascade import find_spots
 from istd.models.model_file import load_model
 from tests.spoiled_frames import SPOILERS, TARGET, raw_scene
-from tests.support import scene
+from tests.support import count, scene
 
 
 @pytest.fixture(scope="module")
