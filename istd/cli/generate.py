@@ -14,17 +14,15 @@ def run(argv: Sequence[str]) -> None:
     parser = Parser("generate")
     parser.add_argument("--data", nargs="+", required=True, help="Data set folders, or a folder of them.")
     parser.add_argument("--out", required=True, help="Folder for the shards.")
-    parser.add_argument("--workers", type=PositiveInt | None, help="Ray actors. Default: one for each free core.")
+    parser.add_argument("--workers", type=PositiveInt | None, help="Ray actors. Default: one a core, for large data.")
     parser.add_options(DataConfig())
     parser.pass_over(TrainConfig)  # so that one recipe serves both commands
     arguments, given = parser.parse_given(argv, DataConfig)
     config = build(DataConfig, begun_with(storage.stored_job(storage.locate(arguments.out)), DataConfig), given)
 
-    from istd.data.datasets import dataset_roots
     from istd.generation.build import generate
     from istd.runtime.actor_pool import ray_workers
 
-    dataset_roots(arguments.data, config.layout)  # a mistyped folder is refused before Ray starts
     with ray_workers(arguments.workers) as workers:
         manifest = generate(arguments.data, arguments.out, config, workers, given)
     fusion = manifest.fusion

@@ -3,7 +3,8 @@
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import cv2
@@ -11,10 +12,11 @@ import cv2
 from istd.core.console import log
 from istd.core.errors import IstdError
 from istd.core.memory import reuse_freed_memory
-from istd.runtime.quiet_ray import connect_ray
-from istd.runtime.workers import Workers
+from istd.runtime.quiet_ray import connect_ray, names_a_cluster
+from istd.runtime.workers import Workers, in_process
 
 ATTEMPTS = 5
+FEW_CALLS = 2  # such as one shard of training frames and one of validation frames
 WAIT_FOR_A_CORE_SECONDS = 900.0  # long enough for an autoscaler to bring a node
 
 
@@ -121,7 +123,21 @@ class ActorPool:
 
 @contextmanager
 def ray_workers(count: int | None = None) -> Iterator[Workers]:
-    """Up to `count` actors of one core each, as cores come free; by default, one for every core of the cluster."""
+    """Up to `count` actors of one core each, as cores come free; by default, one for every core of the cluster.
+
+    With no `count` and no cluster to join, Ray starts only when there is work to share, since that takes seconds.
+    """
+    with ExitStack() as stack:
+        pool = cache(lambda: stack.enter_context(_actor_pool(count)))
+
+        def when_needed(function: Callable[[Any, Any], Any], items: Sequence[Any], shared: Any) -> Iterator[Any]:
+            return (pool() if len(items) > FEW_CALLS else in_process)(function, items, shared)
+
+        yield pool() if count or names_a_cluster() else when_needed
+
+
+@contextmanager
+def _actor_pool(count: int | None) -> Iterator[Workers]:
     with connect_ray() as ray:
         pool = ActorPool(ray, count or max(int(ray.cluster_resources().get("CPU", 0)), 1))
         try:

@@ -20,13 +20,17 @@ BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
+def names_a_cluster() -> bool:
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+
+
 @contextmanager
 def connect_ray() -> Iterator[Any]:
     """The `ray` module, connected: to the cluster in RAY_ADDRESS, as under `ray job submit`, or to one of our own."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield sys.modules["ray"]
         return
-    embedded = os.environ.get("RAY_ADDRESS", "") in ("", "local")
+    embedded = not names_a_cluster()
     if embedded:
         # Ray reads these when it is imported.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"

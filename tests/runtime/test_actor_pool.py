@@ -101,3 +101,14 @@ def test_the_drivers_memory_does_not_follow_the_pixels(tmp_path):
             peaks[frames] = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
     assert (peaks[160] - peaks[16]) / (160 - 16) < shape[0] * shape[1] / 20
+
+
+def test_ray_is_left_out_of_a_small_job_unless_workers_are_asked_for():
+    def process(item, shared):
+        return os.getpid()
+
+    with ray_workers() as workers:
+        assert set(workers(process, range(actor_pool.FEW_CALLS), None)) == {os.getpid()}
+        assert os.getpid() not in set(workers(process, range(actor_pool.FEW_CALLS + 1), None))
+    with ray_workers(1) as workers:
+        assert os.getpid() not in set(workers(process, [0], None))
