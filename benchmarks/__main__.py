@@ -12,6 +12,7 @@ for name in sys.argv[1:] or (
     "training",
     "generation",
     "growth",
+    "label_reading",
     "networks",
 ):
     # A process each, since some change the allocator's settings or the thread count.

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+import cv2
 import numpy as np
 
 from istd.data.simulator import SENSORS, simulate_frame
@@ -50,6 +51,15 @@ def frames(count: int, shape: tuple[int, int], seed: int = 0) -> list[tuple[np.n
     """Simulated 8-bit frames with their masks."""
     sensor = replace(SENSORS["sim-ground"], shape=shape)
     return [simulate_frame(sensor, np.random.default_rng((seed, index))) for index in range(count)]
+
+
+def pan(count: int, shape: tuple[int, int]) -> Iterator[np.ndarray]:
+    """A simulated scene that passes by, with fresh noise in each frame."""
+    (height, width), rng = shape, np.random.default_rng(0)
+    scene = frames(1, (height, width + count))[0][0]
+    for number in range(count):
+        view = cv2.warpAffine(scene, np.array([[1, 0, -0.7 * number], [0, 1, 0]]), (width, height))
+        yield (view + rng.normal(0, 1.5, shape)).clip(0, 255).astype(np.uint8)
 
 
 @contextmanager

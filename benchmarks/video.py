@@ -8,10 +8,9 @@ import time
 from collections import Counter, defaultdict
 from itertools import groupby, islice
 
-import cv2
 import numpy as np
 
-from benchmarks.timing import frames, show
+from benchmarks.timing import pan, show
 from istd import Detector, Pipeline
 from istd.core.options import Layout
 from istd.data.datasets import open_datasets
@@ -25,10 +24,7 @@ def main() -> None:
     """CPU time for a frame of a simulated pan. The baseline is the same detector on single frames."""
     detector = Detector.load(device="cpu")
     for height, width in ((256, 320), (512, 640)):
-        scene = frames(1, (height, width + 64))[0][0]
-        noise = np.random.default_rng(0).normal(0, 1.5, (60, height, width))
-        pan = [cv2.warpAffine(scene, np.array([[1, 0, -0.7 * t], [0, 1, 0]]), (width, height)) for t in range(60)]
-        clip = (pan + noise).clip(0, 255).astype(np.uint8)
+        clip = list(pan(60, (height, width)))
         detector(clip[0])
         taken = []
         for run in (detector.stream, Pipeline(detector)):
