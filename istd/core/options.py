@@ -212,15 +212,15 @@ class Augment(Options):
 class Noise(Options):
     """Noise-guided representation learning."""
 
-    alpha: float = within(0.2, 0)
-    """Standard deviation of the noise, in units of the normalised frame. 0 turns it off."""
-    weight: float = within(0.1, 0)
+    alpha: float = within(0.4, 0)
+    """Strength of the noise, in units of each crop's contrast or, if `additive`, of the frames'. 0 turns it off."""
+    weight: float = within(0.5, 0)
     """Weight of the noise loss."""
-    every: int = within(8, 1)
+    every: int = within(2, 1)
     """The noisy pass runs on one step in this many."""
-    kind: Literal["relative", "additive", "mixed"] = "additive"
-    """`relative` scales the noise by each crop's contrast. `additive` is the paper's, `mixed` its authors' script's."""
-    attach: Literal["mask", "features", "output"] = "features"
+    kind: Literal["clutter", "relative", "additive", "mixed"] = "clutter"
+    """`clutter` has blotches too, `relative` only grain. `additive` is the paper's, `mixed` its authors' script's."""
+    attach: Literal["mask", "features", "output"] = "mask"
     """What the noisy pass must match: the clean pass's `mask`, four encoder stages' `features`, or its `output`."""
 
 
@@ -318,7 +318,7 @@ FINE_TUNING = TrainConfig(
     validations=1,
     keep="last",
     fusion=Fusion(top_k=5),
-    noise=Noise(alpha=0.6),
+    noise=Noise(alpha=0.6, weight=0.1, every=8, kind="additive", attach="features"),
     optimizer=Optimizer(lr=0.001, muon_lr=0.002, weight_decay=0, warmup=0.1),
 )
 """The defaults of a run that starts from a trained model. Those above would wipe out what it knows."""

@@ -5,5 +5,5 @@ batch: 16
 alignment: {method: exact}
 fusion: {top_k: 1, select: even}
 crops: {size: 96, fused_share: 0.05}
-noise: {alpha: 0.2, weight: 0.1, every: 8}
+noise: {kind: clutter, attach: mask, alpha: 0.4, weight: 0.5, every: 2}
 optimizer: {name: muon, lr: 0.01, muon_lr: 0.015}

@@ -14,7 +14,7 @@ crops:
   balance: 0
   size_bias: 0
 augment: {warp: 0, tone: 0, sensor: 0}
-noise: {alpha: 0.6, weight: 1, every: 1}
+noise: {kind: additive, attach: features, alpha: 0.6, weight: 1, every: 1}
 optimizer:
   name: adam
   lr: 1.0e-3

@@ -7,4 +7,4 @@ validations: 7
 range: depth
 fusion: {select: paper, top_k: 5, candidates: 64}
 crops: {size: 96, fused_share: 0.05}
-noise: {alpha: 0.6, weight: 0.1, every: 8}
+noise: {kind: additive, attach: features, alpha: 0.6, weight: 0.1, every: 8}

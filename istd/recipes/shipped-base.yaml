@@ -15,5 +15,5 @@ alignment: {method: none}
 fusion: {top_k: 1, select: even}
 crops: {fused_share: 0.15, balance: 0.8, size_bias: 0.15}
 augment: {sensor: 0.2}
-noise: {alpha: 0.6, weight: 0.1, every: 16}
+noise: {kind: additive, attach: features, alpha: 0.6, weight: 0.1, every: 16}
 optimizer: {lr: 0.006, muon_lr: 0.009, weight_decay: 0.02, warmup: 0.02}

@@ -9,7 +9,7 @@ from istd.models import registry
 from istd.models.model_file import Model
 from istd.training.batch_norm import batch_norms
 from istd.training.optimizers import orthogonalise, rate_factor
-from istd.training.tasks.finder import Batch, FinderTask, perturb
+from istd.training.tasks.finder import Batch, FinderTask
 
 
 @pytest.fixture
@@ -32,17 +32,13 @@ def terms(network, batch, guided=True, **noise):
 
 def test_the_noise_loss_is_the_papers(network, batch):
     images, _, noise = batch
-    loss, segmentation, agreement, _ = terms(network, batch, alpha=0.6, weight=2).values()
+    loss, segmentation, agreement, _ = terms(
+        network, batch, alpha=0.6, weight=2, kind="additive", attach="features"
+    ).values()
     frames = (images - 0.5) / 0.2
     pairs = zip(network.encode(frames), network.encode(frames + 0.6 * noise[:, :1]), strict=True)
     torch.testing.assert_close(agreement, sum((a - b).square().mean() for a, b in pairs) / 4)
     torch.testing.assert_close(loss, segmentation + 2 * agreement)
-
-
-def test_relative_noise_follows_each_crops_contrast(batch):
-    frames = batch.images * torch.tensor([0.01, 0.1, 1, 10])[:, None, None, None]
-    added = perturb(frames, batch.noise, Noise(alpha=0.3, kind="relative")) - frames
-    assert (added.std((1, 2, 3)) / frames.std((1, 2, 3))).tolist() == pytest.approx([0.3] * 4, rel=0.1)
 
 
 def test_a_mask_teaches_the_noisy_pass_and_learns_nothing_from_it(network, batch):
@@ -53,7 +49,7 @@ def test_a_mask_teaches_the_noisy_pass_and_learns_nothing_from_it(network, batch
     assert clean is None and noisy.abs().sum() > 0
 
 
-@pytest.mark.parametrize("kind", ["relative", "additive", "mixed"])
+@pytest.mark.parametrize("kind", ["clutter", "relative", "additive", "mixed"])
 @pytest.mark.parametrize("attach", ["mask", "features", "output"])
 def test_the_noisy_pass_teaches_but_leaves_running_statistics_alone(network, batch, kind, attach):
     plain = copy.deepcopy(network)

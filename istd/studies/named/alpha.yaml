@@ -4,6 +4,6 @@ seeds: [0, 1, 2]
 augment: {warp: 0, tone: 0, sensor: 0}
 alignment: {method: none}
 fusion: {top_k: 0, select: paper}
-noise: {weight: 1, every: 1}
+noise: {kind: additive, attach: features, weight: 1, every: 1}
 space:
   noise.alpha: [0.0, 0.2, 0.4, 0.6, 0.8, 1.0]

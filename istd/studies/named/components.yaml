@@ -1,13 +1,9 @@
-about: What each remedy adds to the ones before it, and what even fusion does in place of the paper's.
+about: What each remedy adds to the ones before it, at istd's defaults, and what the paper's fusion does in place of ours.
 seeds: [0, 1, 2]
-# The noise loss at the paper's strength, and its augmentation: flips alone.
-augment: {warp: 0, tone: 0, sensor: 0}
-fusion: {top_k: 5, select: paper}
-noise: {alpha: 0.6, weight: 1, every: 1}
-crops: {fused_share: 0.25}  # enough for fusion to show
+augment: {warp: 0, tone: 0, sensor: 0}  # flips alone, as in the paper
 arms:
   baseline: {alignment.method: none, fusion.top_k: 0, noise.alpha: 0}
   + CCA: {fusion.top_k: 0, noise.alpha: 0}
   + CCA + fusion: {noise.alpha: 0}
-  + CCA + even fusion: {fusion.select: even, noise.alpha: 0}
   + CCA + fusion + noise: {}
+  + CCA + the paper's fusion: {fusion.select: paper, fusion.top_k: 5, crops.fused_share: 0.25, noise.alpha: 0}

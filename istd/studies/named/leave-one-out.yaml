@@ -1,11 +1,7 @@
-about: How a detector does on a sensor that it has never seen.
+about: What the remedies do, at istd's defaults, for a detector on a sensor that it has never seen.
 seeds: [0, 1, 2]
-# The noise loss at the paper's strength, and its augmentation: flips alone.
-augment: {warp: 0, tone: 0, sensor: 0}
-fusion: {top_k: 5, select: paper}
-noise: {alpha: 0.6, weight: 1, every: 1}
+augment: {warp: 0, tone: 0, sensor: 0}  # flips alone, as in the paper
 train_on: [all_but_one]
-crops: {fused_share: 0.25}  # enough for fusion to show
 arms:
   baseline: {alignment.method: none, fusion.top_k: 0, noise.alpha: 0}
   + CCA + fusion + noise: {}

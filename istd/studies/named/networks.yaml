@@ -4,7 +4,7 @@ seeds: [0, 1, 2]
 augment: {warp: 0, tone: 0, sensor: 0}
 alignment: {method: none}
 fusion: {top_k: 0, select: paper}
-noise: {alpha: 0, weight: 1, every: 1}
+noise: {kind: additive, attach: features, alpha: 0, weight: 1, every: 1}
 crops: {fused_share: 0.25}  # enough for fusion to show
 arms:
   SCTransNet: {model: sctransnet}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from istd.core.options import Noise, TrainConfig
+from istd.core.options import TrainConfig
 from istd.models.base import Network, Output
 from istd.models.model_file import Model
 from istd.training.augment import Columns, Dice
@@ -17,11 +17,11 @@ from istd.training.batch_norm import statistics_held
 from istd.training.crops import Cropper
 from istd.training.frame_cache import ANYWHERE, DECOY, FUSED, TARGET, FrameCache
 from istd.training.losses import balanced, find_loss
+from istd.training.noise import perturb
 from istd.training.ranks import Ranks
 from istd.training.sampling import BatchSampler, pick, table_of
 from istd.training.tasks.base import Task, Terms, counted
 
-PAPER_ALPHA = 0.6
 EDGE = 0.2  # targets are kept off this outer share of a crop, or bright things at a frame's border would look like them
 GLIMPSE = 64  # the side of the miner's look at a decoy
 
@@ -76,20 +76,15 @@ class FinderTask(Task):
             clean, noisy = output.features, self.network.encode(frames)
         else:
             clean, noisy = ((each.logits.float().sigmoid(),) for each in (output, self.network(frames)))
-        # mse_loss and mean would hand back gradients that are not channels-last.
-        errors = [(a.float() - b.float()).square().sum() / a.numel() for a, b in zip(clean, noisy, strict=True)]
+        errors = [functional.mse_loss(_by_pixel(a), _by_pixel(b)) for a, b in zip(clean, noisy, strict=True)]
         # Shows whether features just shrink to lower the noise loss.
         power = [features.detach().float().square().mean() for features in clean]
         return {"noise_loss": torch.stack(errors).mean(), "feature_rms": torch.stack(power).mean().sqrt()}
 
 
-def perturb(frames: Tensor, noise: Tensor, options: Noise) -> Tensor:
-    first, second = noise[:, :1], noise[:, 1:]
-    if options.kind == "relative":
-        return frames + options.alpha * frames.std((2, 3), keepdim=True) * first
-    if options.kind == "additive":
-        return frames + options.alpha * first
-    return frames + options.alpha / PAPER_ALPHA * (0.1 * first + 0.5 * frames * second)
+def _by_pixel(maps: Tensor) -> Tensor:
+    """In the order of their memory, so that the gradient of a loss stays channels-last."""
+    return maps.movedim(1, -1).float()
 
 
 class DecoyMiner:
