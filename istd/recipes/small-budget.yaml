@@ -1,4 +1,4 @@
-# A trial in under a minute of one CPU core, for `istd sweep` and `istd ablate`. docs/ablations.md was made with it.
+# A trial in under a minute of one CPU core, for `istd sweep` and `istd ablate`.
 model_options: {widths: [16, 24, 32, 48], depths: [1, 1, 1]}
 steps: 1000
 batch: 8
