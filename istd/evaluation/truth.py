@@ -86,7 +86,7 @@ class Truth:
         return mask
 
     def distances(self, centres: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(centres[:, None] - self.centres, axis=2)
+        return np.hypot(centres[:, :1] - self.centres[:, 0], centres[:, 1:] - self.centres[:, 1])
 
     def near(self, centres: np.ndarray) -> np.ndarray:
         """Whether a blob with each of these centroids (rows) could hit each target (columns)."""
@@ -101,7 +101,7 @@ class Truth:
             near[:, taken] = False
         by_score = self.mask is None or taken is not None
         hits, found = _best_first(near, distances, blobs.peaks) if by_score else _most_pairs(near, distances)
-        false = np.delete(np.arange(len(near)), hits)
+        false = (np.bincount(hits, minlength=len(near)) == 0).nonzero()[0]
         if self.ignore is not None:
             false = false[[not _touches(self.ignore, x, y) for x, y in blobs.centres[false]]]
         return Verdicts(hits, found, false)
