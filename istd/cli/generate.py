@@ -20,9 +20,11 @@ def run(argv: Sequence[str]) -> None:
     arguments, given = parser.parse_given(argv, DataConfig)
     config = build(DataConfig, begun_with(storage.stored_job(storage.locate(arguments.out)), DataConfig), given)
 
+    from istd.data.datasets import dataset_roots
     from istd.generation.build import generate
     from istd.runtime.actor_pool import ray_workers
 
+    dataset_roots(arguments.data, config.layout)  # a mistyped folder is refused before Ray starts
     with ray_workers(arguments.workers) as workers:
         manifest = generate(arguments.data, arguments.out, config, workers, given)
     fusion = manifest.fusion
