@@ -5,7 +5,7 @@ import pytest
 
 from istd.core import storage
 from istd.core.errors import InputError
-from istd.core.options import FINE_TUNING, Fusion, TrainConfig
+from istd.core.options import FINE_TUNING, TrainConfig
 from istd.studies.design import ALPHA, DEFAULT_SPACE, NAMED, TOP_K, Design
 from istd.studies.trials import Study
 
@@ -98,10 +98,11 @@ def test_every_named_study_unfolds_over_three_seeds(planned):
 def test_the_components_add_one_remedy_at_a_time_and_the_users_options_win(planned):
     trials = planned("ablate", "components", "--seeds", 7, "--noise.alpha", 0.7, config="steps: 9")["components"]
     remedies = [(t.config.alignment.method, t.config.fusion.top_k, t.config.noise.alpha) for t in trials]
-    k = Fusion().top_k
-    assert remedies == [("none", 0, 0), ("exact", 0, 0), ("exact", k, 0), ("exact", k, 0.7), ("exact", 5, 0)]
+    assert remedies == [("none", 0, 0), ("exact", 0, 0), ("exact", 1, 0), ("exact", 1, 0.7), ("exact", 5, 0)]
     assert [t.config.fusion.select for t in trials] == ["even", "even", "even", "even", "paper"]
-    assert {(t.config.seed, t.config.steps, t.config.augment.tone) for t in trials} == {(7, 9, 0)}
+    assert {(t.config.seed, t.config.steps, t.config.noise.weight, t.config.augment.tone) for t in trials} == {
+        (7, 9, 0.5, 0)
+    }
 
 
 @pytest.mark.parametrize("name", sorted(NAMED.keys() - {"components", "leave-one-out"}))
