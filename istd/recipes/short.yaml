@@ -1,4 +1,4 @@
-# Both stages from scratch, in about 10 minutes of one CPU core.
+# Both stages from scratch, in a run that suits one CPU core.
 steps: 1500
 inspector_steps: 1000
 validations: 1
