@@ -19,7 +19,7 @@ from istd.core.options import Split
 from istd.data.scenes import empty_scenes
 from istd.data.simulator import texture, write_dataset
 
-TRAINING_FRAMES, TEST_FRAMES = 7000, 100
+TRAINING_FRAMES, VALIDATION_FRAMES = 7000, 300
 SIDE = 256
 SHAPE = (SIDE, SIDE)
 ROWS, COLUMNS = np.mgrid[:SIDE, :SIDE].astype(np.float32)
@@ -247,4 +247,4 @@ if __name__ == "__main__":
     if root.exists() and any(root.iterdir()):
         parser.error(f"{root}: holds other files; name a new or empty folder")
     simulate = partial(cluttered_frame, real=empty_scenes(arguments.scenes, Split()))
-    write_dataset(root, simulate, TRAINING_FRAMES, TEST_FRAMES, seed=(7,))
+    write_dataset(root, simulate, (7,), train=TRAINING_FRAMES, val=VALIDATION_FRAMES)

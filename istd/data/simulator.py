@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -65,18 +66,19 @@ def simulate_frame(sensor: Sensor, rng: np.random.Generator) -> tuple[np.ndarray
 def simulate_datasets(folder: UPath, train: int, test: int, seed: int = 0) -> list[UPath]:
     """Write one data set for each sensor."""
     for number, (dataset, sensor) in enumerate(SENSORS.items()):
-        write_dataset(folder / dataset, partial(simulate_frame, sensor), train, test, (seed, number))
+        write_dataset(folder / dataset, partial(simulate_frame, sensor), (seed, number), train=train, test=test)
     return [folder / dataset for dataset in SENSORS]
 
 
-def write_dataset(root: UPath, simulate: Simulate, train: int, test: int, seed: tuple[int, ...]) -> None:
-    """In BasicIRSTD's layout."""
-    names = [f"{index:06d}" for index in range(train + test)]
+def write_dataset(root: UPath, simulate: Simulate, seed: tuple[int, ...], **splits: int) -> None:
+    """In BasicIRSTD's layout, with this many frames in each split."""
+    names = [f"{index:06d}" for index in range(sum(splits.values()))]
     for index, name in enumerate(names):
         for kind, pixels in zip(("images", "masks"), simulate(np.random.default_rng((*seed, index))), strict=True):
             storage.write(root / kind / f"{name}.png", encode(pixels), durable=False)
-    for split, listed in (("train", names[:train]), ("test", names[train:])):
-        storage.write(root / "img_idx" / f"{split}_{root.name}.txt", "\n".join(listed).encode())
+    unlisted = iter(names)
+    for split, count in splits.items():
+        storage.write(root / "img_idx" / f"{split}_{root.name}.txt", "\n".join(islice(unlisted, count)).encode())
 
 
 def texture(shape: tuple[int, int], roughness: float, rng: np.random.Generator) -> np.ndarray:
