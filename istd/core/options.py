@@ -279,7 +279,7 @@ class TrainConfig(DataConfig):
     model_options: dict[str, Any] = field(default_factory=dict)
     """Arguments of the network's constructor."""
     init: str | None = None
-    """A model file to start from, or `shipped`. It keeps its network, and the defaults become a short, gentle run."""
+    """A model file to start from, or `shipped`. Unless its `widths` change, the defaults become a short, gentle run."""
     steps: int = within(4000, 1)
     """Optimizer steps."""
     epochs: float | None = within(None, 0)

@@ -29,7 +29,7 @@ def resolve(
     and what the user has `given`."""
     begun = begun_with(job or {}, TrainConfig)
     made = flatten(asdict(shards)) if shards else {}
-    config = build(TrainConfig, defaults or {}, _fine_tuning(start) if start else {}, begun, made, given)
+    config = build(TrainConfig, defaults or {}, _fine_tuning(start, given) if start else {}, begun, made, given)
     if start:
         _check_network(given, config, start)
         if shards and not job:
@@ -75,10 +75,19 @@ def begun_with(job: Mapping[str, Any], kind: type[Options]) -> dict[str, Any]:
     return {key: stored[key] for key in names if stored[key] == first.get(key, stored[key])}
 
 
-def _fine_tuning(start: ModelCard) -> dict[str, Any]:
+def other_widths(start: ModelCard, model_options: Mapping[str, Any]) -> list[int] | None:
+    """A run's widths, if it gives the stages of the `compact` network that it starts from other ones."""
+    old, new = start.options.get("widths"), model_options.get("widths")
+    alike = start.network == "compact" and old and isinstance(new, list) and len(new) == len(old)
+    return new if alike and new != old else None
+
+
+def _fine_tuning(start: ModelCard, given: Given) -> dict[str, Any]:
     usual = flatten(asdict(TrainConfig()))
     gentle = {key: value for key, value in flatten(asdict(FINE_TUNING)).items() if value != usual[key]}
-    return gentle | {
+    # A short, gentle run would not mend a network whose channels have changed.
+    resized = other_widths(start, build(TrainConfig, given).model_options)
+    return ({} if resized else gentle) | {
         "model": start.network,
         "polarity": start.preprocessing.polarity,
         "range": start.preprocessing.range,
@@ -87,7 +96,8 @@ def _fine_tuning(start: ModelCard) -> dict[str, Any]:
 
 def _check_network(given: Given, config: TrainConfig, start: ModelCard) -> None:
     asked = {"model": given.get("model", start.network), "model_options": config.model_options}
-    held = {"model": start.network, "model_options": {key: start.options.get(key) for key in config.model_options}}
+    options = start.options | ({"widths": widths} if (widths := other_widths(start, config.model_options)) else {})
+    held = {"model": start.network, "model_options": {key: options.get(key) for key in config.model_options}}
     if changed := differences(held, asked):
         raise InputError(f"init {config.init}: a run from it keeps its network, but {'; '.join(changed)}")
 

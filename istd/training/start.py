@@ -12,6 +12,7 @@ from istd.core.card import InspectorOptions, ModelCard, Preprocessing, shipped_n
 from istd.core.errors import InputError
 from istd.core.options import TrainConfig
 from istd.core.plugins import is_plugin, source_digest
+from istd.core.resolve import other_widths
 from istd.models import registry
 from istd.models.cascade import Cascade
 from istd.models.inspector import Inspector
@@ -49,6 +50,8 @@ def initial_model(config: TrainConfig, ranks: Ranks, init: Model | None = None) 
         # The shards are already aligned, whatever sensor the first model was set up for.
         preprocessing = replace(init.card.preprocessing, polarity=config.polarity, range=config.range, gamma=1.0)
         model = replace(init, card=replace(init.card, preprocessing=preprocessing, threshold=0.5))
+        if widths := other_widths(init.card, config.model_options):
+            model = _resized(model, widths)
     else:
         card = ModelCard(config.model, config.model_options, Preprocessing(0, 1, config.polarity, range=config.range))
         model = Model(registry.create(config.model, config.model_options), card)
@@ -61,6 +64,17 @@ def initial_model(config: TrainConfig, ranks: Ranks, init: Model | None = None) 
     if model.card.inspector:
         return Start(replace(model, card=replace(model.card, inspector=options)), None)
     return Start(model, Inspector(options) if config.inspector_steps else None)
+
+
+def _resized(model: Model, widths: list[int]) -> Model:
+    """Its finder with other widths. Each layer inherits the channels that it has in common with the old one."""
+    card, old = replace(model.card, options=model.card.options | {"widths": widths}), model.network
+    finder = registry.create(card.network, card.options)
+    trained = (old.finder if isinstance(old, Cascade) else old).state_dict()
+    for name, tensor in finder.state_dict().items():
+        common = tuple(slice(min(sizes)) for sizes in zip(tensor.shape, trained[name].shape, strict=True))
+        tensor[common] = trained[name][common]
+    return replace(model, network=Cascade(finder, old.inspector) if isinstance(old, Cascade) else finder, card=card)
 
 
 def _inspector_options(config: TrainConfig, trained: InspectorOptions | None) -> InspectorOptions:

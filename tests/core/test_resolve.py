@@ -6,7 +6,7 @@ from istd.cli.demo import QUICK
 from istd.core import storage
 from istd.core.card import ModelCard, Preprocessing
 from istd.core.errors import InputError
-from istd.core.options import FINE_TUNING, Alignment, DataConfig, Fusion, Options, TrainConfig, added
+from istd.core.options import FINE_TUNING, Alignment, DataConfig, Fusion, Optimizer, Options, TrainConfig, added
 from istd.core.resolve import begun_with, build, overlay, resolve
 
 DARK = ModelCard("acm", {"blocks": 3}, Preprocessing(0.3, 0.2, "dark", range="scene"))
@@ -31,6 +31,17 @@ def test_a_network_that_is_not_the_models_is_refused(given, said):
     assert resolve({"init": "file", "model": "acm", "model_options": {"blocks": 3}}, DARK).model == "acm"
     with pytest.raises(InputError, match=said):
         resolve({"init": "file"} | given, DARK)
+
+
+def test_a_run_that_changes_a_compact_models_widths_is_a_full_one():
+    card = ModelCard("compact", {"widths": [24, 32, 48], "depths": [2, 1]}, DARK.preprocessing)
+    config = resolve({"init": "file", "model_options.widths": [16, 32, 64]}, card)
+    assert (config.steps, config.optimizer, config.freeze_batch_norm) == (TrainConfig.steps, Optimizer(), False)
+    assert config.polarity == "dark"
+    assert resolve({"init": "file", "model_options.widths": [24, 32, 48]}, card).optimizer == FINE_TUNING.optimizer
+    for other in ({"widths": [16, 32]}, {"widths": [16, 32, 64], "depths": [1, 1]}):
+        with pytest.raises(InputError, match="keeps its network"):
+            resolve({"init": "file", "model_options": other}, card)
 
 
 def test_white_hot_shards_do_not_turn_a_dark_model_unasked():
