@@ -1,9 +1,9 @@
-"""`python -m benchmarks.calibration DATA [MODEL]`: how well a two-stage model's scores match the share of real targets.
+"""`python -m benchmarks.calibration DATASET...`: how well a two-stage model's scores match the share of real targets.
 
 It reads the validation frames that the model's own options give, and prints the calibration that suits them best.
 """
 
-import sys
+import argparse
 from dataclasses import replace
 
 import numpy as np
@@ -35,10 +35,10 @@ def judged(detector: Detector, items: list[LabelledFrame]) -> tuple[np.ndarray, 
     return scores, real
 
 
-def main(data: str, model_file: str | None = None) -> None:
+def main(folders: list[str], model_file: str | None) -> None:
     model = load_model(model_file)
     config = TrainConfig.from_dict(model.card.training["config"], stored=True)
-    datasets = [spaced(d, config.labels.spacing) for d in open_datasets([data], config.layout, config.labels)]
+    datasets = [spaced(d, config.labels.spacing) for d in open_datasets(folders, config.layout, config.labels)]
     items = list(read_samples(select(datasets, "val", config.split)))
 
     scores, real = judged(Detector(model), items)
@@ -59,4 +59,7 @@ def main(data: str, model_file: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", help="Data sets that have validation frames.")
+    parser.add_argument("--model", dest="model_file")
+    main(**vars(parser.parse_args()))

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.robustness DATA [MODEL]`: IoU / Pd / Fa on the validation frames, through a worse sensor."""
+"""`python -m benchmarks.robustness DATASET [MODEL]`: IoU / Pd / Fa on the test frames, through a worse sensor."""
 
 import sys
 from collections.abc import Callable
@@ -28,7 +28,7 @@ CHANGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 def main(data: str, model: str | None = None) -> None:
     detector = Detector.load(model)
-    items = list(read_samples(select(open_datasets([data], Layout()), "val", Split())))
+    items = list(read_samples(select(open_datasets([data], Layout()), "test", Split())))
     for name, change in CHANGES.items():
         changed = (np.rint(change(item.frame.astype(np.float32))).clip(0, 255).astype(np.uint8) for item in items)
         evaluator = Evaluator()

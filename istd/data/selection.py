@@ -13,6 +13,7 @@ from istd.data.scan import scan
 from istd.data.splits import listed_splits, spaced, split_dataset
 
 SplitName = Literal["train", "val", "test", "all"]
+REMEDIES = {"train": "list some in train.txt", "val": "list some in val.txt"}
 
 
 def select(datasets: Sequence[Dataset], split: SplitName, options: Split) -> list[Sample]:
@@ -29,10 +30,10 @@ def select(datasets: Sequence[Dataset], split: SplitName, options: Split) -> lis
             samples = split_dataset(dataset, facts, options)[split]
         if not samples:
             refuse_all(dataset.problems)
-            remedy = "list some in val.txt" if split == "val" else "`--split all` scores every frame"
+            remedy = REMEDIES.get(split, "`--split all` scores every frame")
             raise InputError(f"{dataset.name}: has no {split} frames; {remedy}")
         if split != "all" and not dataset.lists:
-            log.info("%s has no split lists; scoring a seeded %s split of %d frames", dataset.name, split, len(samples))
+            log.info("%s has no split lists; taking a seeded %s split of %d frames", dataset.name, split, len(samples))
         parts.append(replace(dataset, samples=samples))
     # A video's first frame stands for it, so that it is decoded only once.
     scan([replace(p, samples=[s for s in p.samples if s.key not in facts and not s.frame.number]) for p in parts])
