@@ -86,6 +86,8 @@ class InspectorOptions(Options):
     verdict_scale: float = within(1.0, 1e-6)
     verdict_offset: float = within(0.0, -math.inf)
     """The calibration: the final verdict, a logit, is `verdict_scale` times the joined one plus this."""
+    drop_parts: bool = False
+    """Whether a small blob right beside a large target counts as a part of it, and is not reported."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

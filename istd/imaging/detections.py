@@ -8,6 +8,9 @@ import numpy as np
 from istd.imaging.blobs import find_blobs
 from istd.imaging.outlines import raise_to_peaks
 
+type Box = tuple[int, int, int, int]
+"""Left, top, width and height."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -23,6 +26,10 @@ class Target:
     """The highest probability in the target."""
     track: int | None = None
     """In a sequence, the number that the target keeps from frame to frame."""
+
+    @property
+    def box(self) -> Box:
+        return self.left, self.top, self.width, self.height
 
 
 @dataclass(frozen=True)

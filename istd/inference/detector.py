@@ -15,6 +15,7 @@ from istd.core.errors import InputError
 from istd.core.install import is_full, require_full
 from istd.core.options import Polarity
 from istd.imaging.detections import Detection, decide
+from istd.imaging.parts import erase_parts
 from istd.imaging.range import to_unit
 from istd.inference import tiling
 from istd.inference.backends import Backend
@@ -129,7 +130,11 @@ class Detector:
 
     def segment_batch(self, units: np.ndarray) -> np.ndarray:
         """`segment` on a (batch, height, width) stack."""
-        return tiling.run_tiled(self.backend, units)
+        maps = tiling.run_tiled(self.backend, units)
+        if self.card.inspector and self.card.inspector.drop_parts:
+            for probabilities in maps:
+                erase_parts(probabilities)
+        return maps
 
     def segment_all(self, units: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """`segment` on each, several at once."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from istd.imaging.detections import Target
 from istd.imaging.range import quantise, to_unit
-from istd.video.candidates import around, box_of
+from istd.video.candidates import around
 
 COLOUR, BLACK = (0, 220, 255), (0, 0, 0)  # BGR
 MARGIN = 5  # nothing is drawn this near a target
@@ -34,7 +34,7 @@ class Overlay:
             _draw_box(picture, target)
         _draw_insets(picture, plain, targets)
         for target in targets:
-            near = around(box_of(target), MARGIN - 1)
+            near = around(target.box, MARGIN - 1)
             picture[near] = plain[near]
         return picture
 

@@ -18,7 +18,7 @@ from istd.inference.detector import Detector
 from istd.media.frames import as_frame
 from istd.media.images import read_frame
 from istd.video import Motion
-from istd.video.candidates import around, box_of
+from istd.video.candidates import around
 from istd.video.hot_pixels import mend_hot_pixels
 from istd.video.motion import Judge
 from istd.video.tracks import Confirmer, Tracker
@@ -130,7 +130,7 @@ class Pipeline:
             found = decide(probabilities, *rule)
             for target in found.targets:
                 if blind[round(target.y), round(target.x)]:
-                    probabilities[around(box_of(target), 1)] = 0
+                    probabilities[around(target.box, 1)] = 0
         if frame.dtype.kind == "f" and (missing := np.isnan(frame)).any():
             blind = missing if blind is None else blind | missing
         if blind is not None:

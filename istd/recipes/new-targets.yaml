@@ -8,4 +8,4 @@ freeze_batch_norm: false
 fusion: {top_k: 0}
 noise: {alpha: 0}
 optimizer: {lr: 0.007, muon_lr: 0.01}
-inspector_options: {doubt_of_size: 0, finder_in_outline: 0.5}
+inspector_options: {doubt_of_size: 0, finder_in_outline: 0.5, drop_parts: false}

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from istd.imaging.detections import Detection, Target, decide
+from istd.imaging.detections import Box, Detection, decide
 from istd.video.background import EDGE, Change
 from istd.video.tracks import Sighting
-
-type Box = tuple[int, int, int, int]
-"""Left, top, width and height."""
 
 FAINT_ODDS = 20  # a faint blob has at least the threshold's odds over this
 LEAST_SIGMAS, CLEAR_SIGMAS = 3.5, 9.0
@@ -57,7 +54,7 @@ def find_candidates(single: Detection, threshold: float, change: Change, blind: 
     most = MOST * -(-single.mask.size // PER_PIXELS)
     sure = np.zeros(single.mask.shape, bool)
     for target in single.targets:
-        sure[around(box_of(target), GAP)] = True
+        sure[around(target.box, GAP)] = True
     taken, strongest = sure.copy(), _strongest_elsewhere(change.spots)
     darkest, brightest, _, _ = cv2.minMaxLoc(change.frame)
     candidates: list[Candidate] = []
@@ -75,8 +72,8 @@ def find_candidates(single: Detection, threshold: float, change: Change, blind: 
     faint = decide(single.probabilities, threshold / (threshold + (1 - threshold) * FAINT_ODDS)).targets
     faint = sorted((target for target in faint if target.score <= threshold), key=lambda target: -target.score)
     for index, target in enumerate(single.targets + faint[:most]):
-        if index < len(single.targets) or not taken[around(box_of(target), 0)].any():
-            add(box_of(target), target.score, float(change.sigmas[around(box_of(target), 1)].max()))
+        if index < len(single.targets) or not taken[around(target.box, 0)].any():
+            add(target.box, target.score, float(change.sigmas[around(target.box, 1)].max()))
 
     peaks = _peaks(change.sigmas, taken if blind is None else taken | blind, most)
     # Lossy video flickers in specks, far more often than normal noise would.
@@ -106,10 +103,6 @@ def _is_spike(change: Change, box: Box) -> bool:
     now, usual = (patch - np.sort(patch, axis=None)[12] for patch in (change.frame[window], change.exposure[window]))
     spill = usual[1, 2] + usual[3, 2] + usual[2, 1] + usual[2, 3]
     return bool(usual[2, 2] > now[2, 2] / 2 and spill < SPILL * usual[2, 2])
-
-
-def box_of(target: Target) -> Box:
-    return target.left, target.top, target.width, target.height
 
 
 def _surroundings(change: Change, box: Box, contrast: float, sure: np.ndarray, strongest: float) -> tuple[float, float]:

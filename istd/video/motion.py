@@ -7,15 +7,15 @@ import cv2
 import numpy as np
 
 from istd.imaging.detections import Detection, Target, decide
+from istd.imaging.parts import is_part
 from istd.video.background import Background, Change
 from istd.video.camera import Camera, Step
-from istd.video.candidates import GAP, Box, Candidate, around, find_candidates, logit
+from istd.video.candidates import GAP, Candidate, around, find_candidates, logit
 from istd.video.evidence import Evidence
-from istd.video.tracks import Sighting, Track, Tracker
+from istd.video.tracks import Track, Tracker
 
 FROZEN = 0.5 / 255  # a frame that differs by no more than this anywhere is the last one again
 FLASH = 1.0  # logits under the threshold at which a first sighting is held
-WIDE, PART, LIMB = 12, 0.6, 0.3  # a target of so many pixels has parts, of this share of its size and this far out
 
 
 class Judge:
@@ -97,21 +97,12 @@ class Judge:
 
 
 def without_parts(candidates: list[Candidate], scores: list[float], threshold: float) -> list[float]:
-    """A rotor or a wing tip that shows apart from its aircraft is no second target."""
-    wholes = [
-        c.box for c, score in zip(candidates, scores, strict=True) if score > threshold and c.sighting.size >= WIDE
-    ]
+    """Motion finds rotors and wing tips too."""
+    wholes = [c.box for c, score in zip(candidates, scores, strict=True) if score > threshold]
     return [
-        min(score, threshold - FLASH) if any(_is_part(candidate.sighting, box) for box in wholes) else score
+        min(score, threshold - FLASH) if any(is_part(*candidate.sighting[:3], box) for box in wholes) else score
         for candidate, score in zip(candidates, scores, strict=True)
     ]
-
-
-def _is_part(sighting: Sighting, whole: Box) -> bool:
-    left, top, width, height = whole
-    size = max(width, height)
-    outside = max(left - sighting.x, sighting.x - left - width, top - sighting.y, sighting.y - top - height)
-    return sighting.size <= PART * size and outside < LIMB * size
 
 
 def _probability(score: float) -> float:
