@@ -14,7 +14,7 @@ from torch.nn import functional
 from benchmarks.baseline_network import PlainSCTransNet
 from benchmarks.timing import command, dataset, seconds, show
 from istd.core import storage
-from istd.core.memory import reuse_freed_memory
+from istd.core.memory import restart_without_thread_cache, reuse_freed_memory
 from istd.core.options import Compute, Split, TrainConfig
 from istd.generation.build import generate
 from istd.inference.backends.torch_backend import choose_device
@@ -81,7 +81,8 @@ def measure_step(variant: str) -> None:
     if variant == "plain":
         step = plain_step()
     else:
-        reuse_freed_memory()  # as `istd train` does
+        restart_without_thread_cache()  # both as `istd train` does
+        reuse_freed_memory()
         config = replace(recipe("paper.yaml"), compute=Compute(compile=variant == "compiled"))
         with dataset(16, (256, 256)) as root:
             (engine, sampler), numbers = first_stage(trainer_for(config, root)), count()

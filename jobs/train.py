@@ -4,4 +4,5 @@ import sys
 
 from istd.cli import main
 
-sys.exit(main(["train", *sys.argv[1:]]))
+sys.argv.insert(1, "train")
+sys.exit(main())

@@ -10,7 +10,7 @@ from keyword import iskeyword
 from istd import __version__
 from istd.core.errors import InputError, IstdError
 from istd.core.install import require_full
-from istd.core.memory import reuse_freed_memory
+from istd.core.memory import restart_without_thread_cache, reuse_freed_memory
 
 COMMANDS = {
     "demo": "Run the whole pipeline, on simulated sensors or on your data sets",
@@ -39,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments[0] == "--version":
         print(__version__)
         return 0
+    if argv is None and arguments[0] == "train":  # a caller that gives arguments has a program of its own
+        restart_without_thread_cache()
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # our own errors name the file
     from istd.core.console import show_logs
 
