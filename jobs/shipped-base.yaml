@@ -1,1 +1,0 @@
-../istd/recipes/shipped-base.yaml
