@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 
 from benchmarks.timing import command, frames
@@ -74,6 +75,7 @@ def evaluate_images(count: int) -> None:
 
 
 def main() -> None:
+    cv2.setNumThreads(1)  # its idle threads would count as CPU time
     for write, count in ((write_videos, CLIPS), (write_voc, IMAGES)):
         for times in (1, 10):
             with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,6 @@ from istd.data.scan import scan
 from istd.data.splits import listed_splits, spaced, split_dataset
 
 SplitName = Literal["train", "val", "test", "all"]
-REMEDIES = {"train": "list some in train.txt", "val": "list some in val.txt"}
 
 
 def select(datasets: Sequence[Dataset], split: SplitName, options: Split) -> list[Sample]:
@@ -30,8 +29,9 @@ def select(datasets: Sequence[Dataset], split: SplitName, options: Split) -> lis
             samples = split_dataset(dataset, facts, options)[split]
         if not samples:
             refuse_all(dataset.problems)
-            remedy = REMEDIES.get(split, "`--split all` scores every frame")
-            raise InputError(f"{dataset.name}: has no {split} frames; {remedy}")
+            remedy = "" if split == "all" else f"; list some in {split}.txt"
+            remedy += ", or score every frame with `istd evaluate --split all`" if split == "test" else ""
+            raise InputError(f"{dataset.name}: has no {split} frames{remedy}")
         if split != "all" and not dataset.lists:
             log.info("%s has no split lists; taking a seeded %s split of %d frames", dataset.name, split, len(samples))
         parts.append(replace(dataset, samples=samples))
