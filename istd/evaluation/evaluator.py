@@ -137,7 +137,7 @@ class Clips:
 
 
 def blobs_of(detection: Detection) -> Blobs:
-    rows = [(t.x, t.y, t.left, t.top, t.width, t.height, t.area, t.score) for t in detection.targets]
+    rows = [(t.x, t.y, *t.box, t.area, t.score) for t in detection.targets]
     table = np.array(rows, float).reshape(-1, 8)
     return Blobs(table[:, :2], table[:, 2:6].astype(int), table[:, 6].astype(int), table[:, 7])
 

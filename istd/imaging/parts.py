@@ -8,11 +8,11 @@ WIDE, PART, LIMB = 12, 0.6, 0.3  # a target of so many pixels has parts, of this
 
 
 def is_part(x: float, y: float, size: float, whole: Box) -> bool:
-    """Whether a blob with this centre and longer side belongs to the target in the box `whole`."""
+    """Whether a blob with this centre and longer side belongs to the target, at least `WIDE`, in the box `whole`."""
     left, top, width, height = whole
     extent = max(width, height)
     outside = max(left - x, x - left - width, top - y, y - top - height)
-    return extent >= WIDE and size <= PART * extent and outside < LIMB * extent
+    return size <= PART * extent and outside < LIMB * extent
 
 
 def erase_parts(probabilities: np.ndarray) -> None:

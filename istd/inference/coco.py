@@ -77,7 +77,7 @@ def _annotations(frame: FrameResult, image: Any, category: Any) -> Iterator[dict
         yield {
             "image_id": image,
             "category_id": category,
-            "bbox": [target.left, target.top, target.width, target.height],
+            "bbox": list(target.box),
             "area": target.area,
             "score": round(target.score, 7),
             "iscrowd": 0,

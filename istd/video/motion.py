@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from istd.imaging.detections import Detection, Target, decide
-from istd.imaging.parts import is_part
+from istd.imaging.parts import WIDE, is_part
 from istd.video.background import Background, Change
 from istd.video.camera import Camera, Step
 from istd.video.candidates import GAP, Candidate, around, find_candidates, logit
@@ -98,7 +98,9 @@ class Judge:
 
 def without_parts(candidates: list[Candidate], scores: list[float], threshold: float) -> list[float]:
     """Motion finds rotors and wing tips too."""
-    wholes = [c.box for c, score in zip(candidates, scores, strict=True) if score > threshold]
+    wholes = [
+        c.box for c, score in zip(candidates, scores, strict=True) if score > threshold and c.sighting.size >= WIDE
+    ]
     return [
         min(score, threshold - FLASH) if any(is_part(*candidate.sighting[:3], box) for box in wholes) else score
         for candidate, score in zip(candidates, scores, strict=True)
