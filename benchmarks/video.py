@@ -39,9 +39,9 @@ def score(folders: list[str], split: str, limit: int | None, model: str | None) 
     maps: list[np.ndarray] = []
     segment = detector.segment_batch
 
-    def remembered(units: np.ndarray) -> np.ndarray:
+    def remembered(units: np.ndarray, ignore: np.ndarray | None) -> np.ndarray:
         """The network runs once for both rows."""
-        maps[:] = (found := segment(units)).copy()
+        maps[:] = (found := segment(units, ignore)).copy()
         return found
 
     detector.segment_batch = remembered

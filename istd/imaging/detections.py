@@ -56,6 +56,11 @@ class Detection:
         return Detection(mask, self.probabilities, targets)
 
 
+def around(box: Box, margin: int) -> tuple[slice, slice]:
+    left, top, width, height = box
+    return np.s_[max(top - margin, 0) : top + height + margin, max(left - margin, 0) : left + width + margin]
+
+
 def decide(probabilities: np.ndarray, threshold: float, outline: float | None = None) -> Detection:
     """The blobs above `threshold`. With a lower `outline`, each of them keeps all its pixels above that."""
     scores = raise_to_peaks(probabilities, outline)
@@ -64,3 +69,11 @@ def decide(probabilities: np.ndarray, threshold: float, outline: float | None = 
         for centre, box, area, peak in zip(*(a.tolist() for a in find_blobs(scores, threshold)), strict=True)
     ]
     return Detection(scores > threshold, probabilities, targets)
+
+
+def erase_regions(probabilities: np.ndarray, regions: np.ndarray, threshold: float, outline: float | None) -> None:
+    """Blank a map where `regions` is set. A target centred there goes whole, or its rim would be reported."""
+    for target in decide(probabilities, threshold, outline).targets:
+        if regions[round(target.y), round(target.x)]:
+            probabilities[around(target.box, 1)] = 0
+    probabilities[regions] = 0

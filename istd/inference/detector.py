@@ -14,7 +14,7 @@ from istd.core.card import SHIPPED, SHIPPED_GRAPH, model_location
 from istd.core.errors import InputError
 from istd.core.install import is_full, require_full
 from istd.core.options import Polarity
-from istd.imaging.detections import Detection, decide
+from istd.imaging.detections import Detection, decide, erase_regions
 from istd.imaging.parts import erase_parts
 from istd.imaging.range import to_unit
 from istd.inference import tiling
@@ -128,11 +128,13 @@ class Detector:
         """The probabilities of float32 intensities that are already in 0..1, with bright targets."""
         return self.segment_batch(unit[None])[0]
 
-    def segment_batch(self, units: np.ndarray) -> np.ndarray:
-        """`segment` on a (batch, height, width) stack."""
+    def segment_batch(self, units: np.ndarray, ignore: np.ndarray | None = None) -> np.ndarray:
+        """`segment` on a (batch, height, width) stack. Nothing is found where the mask `ignore` is set."""
         maps = tiling.run_tiled(self.backend, units)
-        if self.card.inspector and self.card.inspector.drop_parts:
-            for probabilities in maps:
+        for probabilities in maps:
+            if ignore is not None:  # first, or a small target could go as a part of something that is ignored
+                erase_regions(probabilities, ignore, self.threshold, self.outline)
+            if self.card.inspector and self.card.inspector.drop_parts:
                 erase_parts(probabilities)
         return maps
 

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from istd.imaging.detections import Target
+from istd.imaging.detections import Target, around
 from istd.imaging.range import quantise, to_unit
-from istd.video.candidates import around
 
 COLOUR, BLACK = (0, 220, 255), (0, 0, 0)  # BGR
 MARGIN = 5  # nothing is drawn this near a target

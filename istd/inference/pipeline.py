@@ -18,7 +18,6 @@ from istd.inference.detector import Detector
 from istd.media.frames import as_frame
 from istd.media.images import read_frame
 from istd.video import Motion
-from istd.video.candidates import around
 from istd.video.hot_pixels import mend_hot_pixels
 from istd.video.motion import Judge
 from istd.video.tracks import Confirmer, Tracker
@@ -119,23 +118,15 @@ class Pipeline:
 
     def _detect(self, batch: list[_Input[Any]]) -> list[_Single]:
         units = [self.detector.to_unit(each.frame) for each in batch]
-        maps = self.detector.segment_batch(np.stack(units))
+        maps = self.detector.segment_batch(np.stack(units), self.ignore)
         return list(map(self._decide, (each.frame for each in batch), units, maps, strict=True))
 
     def _decide(self, frame: np.ndarray, unit: np.ndarray, probabilities: np.ndarray) -> _Single:
-        rule = self.detector.threshold, self.detector.outline
         blind = self.ignore
-        if blind is not None:
-            # A target goes whole, or its rim would be reported just outside the region.
-            found = decide(probabilities, *rule)
-            for target in found.targets:
-                if blind[round(target.y), round(target.x)]:
-                    probabilities[around(target.box, 1)] = 0
         if frame.dtype.kind == "f" and (missing := np.isnan(frame)).any():
+            probabilities[missing] = 0
             blind = missing if blind is None else blind | missing
-        if blind is not None:
-            probabilities[blind] = 0
-        return _Single(unit, blind, decide(probabilities, *rule))
+        return _Single(unit, blind, decide(probabilities, self.detector.threshold, self.detector.outline))
 
 
 def read_regions(path: UPath) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from istd.imaging.detections import Box, Detection, decide
+from istd.imaging.detections import Box, Detection, around, decide
 from istd.video.background import EDGE, Change
 from istd.video.tracks import Sighting
 
@@ -42,11 +42,6 @@ class Candidate:
 def logit(probability: float) -> float:
     probability = min(max(probability, 1e-7), 1 - 1e-7)
     return float(np.log(probability / (1 - probability)))
-
-
-def around(box: Box, margin: int) -> tuple[slice, slice]:
-    left, top, width, height = box
-    return np.s_[max(top - margin, 0) : top + height + margin, max(left - margin, 0) : left + width + margin]
 
 
 def find_candidates(single: Detection, threshold: float, change: Change, blind: np.ndarray | None) -> list[Candidate]:

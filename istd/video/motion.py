@@ -6,11 +6,11 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from istd.imaging.detections import Detection, Target, decide
+from istd.imaging.detections import Detection, Target, around, decide
 from istd.imaging.parts import WIDE, is_part
 from istd.video.background import Background, Change
 from istd.video.camera import Camera, Step
-from istd.video.candidates import GAP, Candidate, around, find_candidates, logit
+from istd.video.candidates import GAP, Candidate, find_candidates, logit
 from istd.video.evidence import Evidence
 from istd.video.tracks import Track, Tracker
 

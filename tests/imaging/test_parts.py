@@ -35,3 +35,12 @@ def test_the_model_file_decides_for_single_frames_and_sequences_alike(drop_parts
     monkeypatch.setattr("istd.inference.tiling.run_tiled", lambda backend, units: aircraft_and_speck()[None])
     assert len(detector(frame).targets) == count
     assert len(next(Pipeline(detector, motion="never")([frame])).targets) == count
+
+
+@pytest.mark.parametrize("motion", ["auto", "never"])
+def test_what_is_ignored_has_no_parts_and_hides_no_target_beside_it(motion, monkeypatch):
+    frame, regions = np.zeros((64, 128), np.uint8), np.zeros((64, 128), bool)
+    regions[:, :61] = True
+    monkeypatch.setattr("istd.inference.tiling.run_tiled", lambda backend, units: aircraft_and_speck()[None])
+    found = next(Pipeline(Detector.load(device="cpu"), motion, ignore=regions)([frame]))
+    assert [target.box for target in found.targets] == [(63, 30, 3, 3)]
