@@ -28,30 +28,35 @@ LETTERS = list(string.digits * 3 + string.ascii_uppercase + "   ..::,-+/*'")
 
 def cluttered_frame(rng: Generator, real: Sequence[np.ndarray] = ()) -> tuple[np.ndarray, np.ndarray]:
     """An 8-bit frame and its mask. About half of the frames hold no target, and half are drawn on a `real` scene."""
+    scene, noise, blur = cluttered_scene(rng, real)
+    mask = _add_targets(scene, noise, blur, rng) if rng.random() < 0.55 else np.zeros(SHAPE, bool)
+    frame = _sensor(scene, noise, rng)
+    if rng.random() < 0.35:
+        burn_in(frame, mask, rng)
+    if rng.random() < 0.3:
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(60, 95))]
+        frame[:] = cv2.imdecode(cv2.imencode(".jpg", frame, quality)[1], cv2.IMREAD_GRAYSCALE)
+    if rng.random() < 0.3:
+        add_defects(frame, mask, rng)
+    return frame, mask
+
+
+def cluttered_scene(rng: Generator, real: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
+    """Intensities without a target, and the deviations of a sensor's noise and blur that suit them."""
     on_real = bool(real) and rng.random() < 0.5
     base = _window(real[int(rng.integers(len(real)))], rng) if on_real else np.zeros(SHAPE, np.float32)
     scene = base.copy() if on_real else _sky(rng)
     for chance, add in ((0.55, _ground), (0.35, _buildings), (0.3, _lamps), (0.25, _trees), (0.07, _sun)):
         if rng.random() < (chance * 0.5 * (add is not _ground) if on_real else chance):
             add(scene, rng)
-    noise = _spread(rng, 0.002, 0.01 if on_real else 0.03)
+    noise = log_uniform(rng, 0.002, 0.01 if on_real else 0.03)
     blur = rng.uniform(0.45, 1.1)
-    scene = base + _blur(scene - base, blur)
-    mask = _add_targets(scene, noise, blur, rng) if rng.random() < 0.55 else np.zeros(SHAPE, bool)
-    frame = _sensor(scene, noise, rng)
-    if rng.random() < 0.35:
-        _burn_in(frame, mask, rng)
-    if rng.random() < 0.3:
-        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(60, 95))]
-        frame[:] = cv2.imdecode(cv2.imencode(".jpg", frame, quality)[1], cv2.IMREAD_GRAYSCALE)
-    if rng.random() < 0.3:
-        _add_defects(frame, mask, rng)
-    return frame, mask
+    return base + blurred(scene - base, blur), noise, blur
 
 
 def _window(scene: np.ndarray, rng: Generator) -> np.ndarray:
     """Part of a real scene, dimmed so that what is drawn on it does not saturate."""
-    zoom = max(_spread(rng, 0.7, 1.4) if rng.random() < 0.3 else 1, SIDE / min(scene.shape))
+    zoom = max(log_uniform(rng, 0.7, 1.4) if rng.random() < 0.3 else 1, SIDE / min(scene.shape))
     scene = cv2.resize(scene, [math.ceil(zoom * side) for side in scene.shape[::-1]], interpolation=cv2.INTER_CUBIC)
     top, left = rng.integers(np.subtract(scene.shape, SIDE - 1))
     return scene[top : top + SIDE, left : left + SIDE] * np.float32(rng.uniform(0.5, 1) / 255)
@@ -62,18 +67,20 @@ def _sky(rng: Generator) -> np.ndarray:
     sky += rng.uniform(-0.3, 0.3) * ((ROWS / SIDE - 0.5) ** 2 + (COLUMNS / SIDE - 0.5) ** 2)
     if rng.random() < 0.7:
         clouds = texture((SIDE, int(SIDE * rng.uniform(1, 3))), rng.uniform(0.45, 0.8), rng)[:, :SIDE]
-        sky += _spread(rng, 0.05, 0.5) * np.tanh((rng.uniform(0.5, 2) * (clouds - rng.uniform(-0.5, 1.2))).clip(0))
+        sky += log_uniform(rng, 0.05, 0.5) * np.tanh((rng.uniform(0.5, 2) * (clouds - rng.uniform(-0.5, 1.2))).clip(0))
     return sky.astype(np.float32)
 
 
 def _ground(scene: np.ndarray, rng: Generator) -> None:
     """Land or sea, whose speckle has many bright points that are all alike."""
-    horizon = SIDE * rng.uniform(-0.2, 0.85) + _spread(rng, 0.5, 20) * texture(SHAPE, rng.uniform(0.5, 0.9), rng)[0]
+    horizon = SIDE * rng.uniform(-0.2, 0.85) + log_uniform(rng, 0.5, 20) * texture(SHAPE, rng.uniform(0.5, 0.9), rng)[0]
     size = rng.uniform(0.6, 2)
     grain = cv2.GaussianBlur(rng.standard_normal(SHAPE, np.float32), (0, 0), size * rng.uniform(1, 3), sigmaY=size)
     grain = np.maximum(grain / grain.std(), rng.uniform(-3, 1)) * (1 + 0.7 * np.tanh(texture(SHAPE, 0.6, rng)))
     land = (
-        rng.uniform(0.2, 0.6) + _spread(rng, 0.02, 0.12) * texture(SHAPE, 0.8, rng) + _spread(rng, 0.01, 0.07) * grain
+        rng.uniform(0.2, 0.6)
+        + log_uniform(rng, 0.02, 0.12) * texture(SHAPE, 0.8, rng)
+        + log_uniform(rng, 0.01, 0.07) * grain
     )
     np.copyto(scene, land, where=horizon + rng.normal(0, 0.08) * COLUMNS < ROWS)
 
@@ -131,7 +138,7 @@ def _add_targets(scene: np.ndarray, noise: float, blur: float, rng: Generator) -
     """Each stands clear of the clutter around it, so that no label is a guess."""
     mask = np.zeros(SHAPE, bool)
     places = rng.uniform(5, SIDE - 5, (rng.integers(1, 3), 2))
-    size, peak = _spread(rng, 0.6, 2.4), _spread(rng, 0.08, 0.6)
+    size, peak = log_uniform(rng, 0.6, 2.4), log_uniform(rng, 0.08, 0.6)
     if swarm := rng.random() < 0.03:
         grid = np.argwhere(np.ones(rng.integers(2, 7, 2)))
         pitch = rng.uniform(5 + 3 * size, 22)
@@ -139,7 +146,7 @@ def _add_targets(scene: np.ndarray, noise: float, blur: float, rng: Generator) -
             0, 250
         )
     points = not swarm and rng.random() < 0.25  # as sharp as optics allow, so only other sharp things hide them
-    detail = scene - _blur(scene, 1.5 if points else 5)
+    detail = scene - blurred(scene, 1.5 if points else 5)
     for x, y in places:
         reach = 12
         if points:
@@ -147,8 +154,8 @@ def _add_targets(scene: np.ndarray, noise: float, blur: float, rng: Generator) -
         elif swarm or rng.random() < 0.65:
             spot = np.exp(-((COLUMNS - x) ** 2 / rng.uniform(1, 2) + (ROWS - y) ** 2).clip(0, 400) / (2 * size**2))
         else:
-            reach += int(span := _spread(rng, 4, 48))
-            spot = _blur(_aircraft(x, y, span, rng), blur)
+            reach += int(span := log_uniform(rng, 4, 48))
+            spot = blurred(aircraft(x, y, span, rng), blur)
             spot /= spot.max()
         around = detail[max(int(y) - reach, 0) : int(y) + reach, max(int(x) - reach, 0) : int(x) + reach]
         height = max(peak * rng.uniform(0.8, 1.2), 7 * noise, (6 if swarm else 3.5) * around.max())
@@ -165,7 +172,7 @@ def _point(x: float, y: float, rng: Generator) -> np.ndarray:
     return spot / spot.max()
 
 
-def _aircraft(x: float, y: float, span: float, rng: Generator) -> np.ndarray:
+def aircraft(x: float, y: float, span: float, rng: Generator) -> np.ndarray:
     """A body with arms or wings, and sometimes a warm motor on each."""
     shape = np.zeros(SHAPE, np.float32)
     tilt, squash, motors = rng.normal(0, 0.3), rng.uniform(0.2, 0.7), rng.random() < 0.6
@@ -181,16 +188,16 @@ def _aircraft(x: float, y: float, span: float, rng: Generator) -> np.ndarray:
 
 
 def _sensor(scene: np.ndarray, noise: float, rng: Generator) -> np.ndarray:
-    grain = _blur(rng.standard_normal(SHAPE, np.float32), rng.choice((0.1, 0.1, 0.6, 1.0)))
+    grain = blurred(rng.standard_normal(SHAPE, np.float32), rng.choice((0.1, 0.1, 0.6, 1.0)))
     scene = scene + noise * (
         grain / grain.std() * rng.uniform(0.3, 1) + (rng.random() < 0.3) * rng.normal(0, 0.6, SIDE)
     )
-    scene += (rng.random() < 0.3) * rng.uniform(0.3, 1.2) * (scene - _blur(scene, 1.5))  # a camera's sharpening
-    gain = _spread(rng, 0.12, 0.5) if rng.random() < 0.15 else 1
+    scene += (rng.random() < 0.3) * rng.uniform(0.3, 1.2) * (scene - blurred(scene, 1.5))  # a camera's sharpening
+    gain = log_uniform(rng, 0.12, 0.5) if rng.random() < 0.15 else 1
     return np.rint(255 * (0.4 + gain * (scene - 0.4)).clip(0, 1)).astype(np.uint8)
 
 
-def _burn_in(frame: np.ndarray, mask: np.ndarray, rng: Generator) -> None:
+def burn_in(frame: np.ndarray, mask: np.ndarray, rng: Generator) -> None:
     ink = np.zeros(SHAPE, np.uint8)
     thickness, smooth = int(rng.integers(1, 3)), int(rng.choice((cv2.LINE_8, cv2.LINE_AA)))
     for _ in range(rng.integers(1, 6)):
@@ -208,12 +215,12 @@ def _burn_in(frame: np.ndarray, mask: np.ndarray, rng: Generator) -> None:
     frame[:] = frame + ink / 255 * (min(int(frame.max()) + rng.integers(100), 255) - frame.astype(float))
 
 
-def _add_defects(frame: np.ndarray, mask: np.ndarray, rng: Generator) -> None:
+def add_defects(frame: np.ndarray, mask: np.ndarray, rng: Generator) -> None:
     faulty = frame.copy()
     for y, x in rng.integers(SIDE, size=(rng.integers(20), 2)):
         faulty[y : y + 1 + (rng.random() < 0.15), x : x + 1 + (rng.random() < 0.15)] = rng.choice((0, 255, 255))
     for y, x in rng.integers(SIDE, size=(rng.integers(8), 2)):  # pixels that are only too warm
-        faulty[y, x] = min(int(faulty[y, x]) + _spread(rng, 15, 120), 255)
+        faulty[y, x] = min(int(faulty[y, x]) + log_uniform(rng, 15, 120), 255)
     if rng.random() < 0.25:
         faulty[:, rng.integers(SIDE)] = rng.choice((0, 255))
     if rng.random() < 0.25:
@@ -221,7 +228,7 @@ def _add_defects(frame: np.ndarray, mask: np.ndarray, rng: Generator) -> None:
     if rng.random() < 0.4:  # rows of telemetry
         rows = np.s_[: rng.integers(1, 5)] if rng.random() < 0.5 else np.s_[-rng.integers(1, 5) :]
         words = rng.integers(128, 256, faulty[rows].shape)
-        faulty[rows] = words * (_blur(rng.random(words.shape), rng.uniform(0.1, 2)) > rng.uniform(0.4, 0.7))
+        faulty[rows] = words * (blurred(rng.random(words.shape), rng.uniform(0.1, 2)) > rng.uniform(0.4, 0.7))
     np.copyto(frame, faulty, where=~_near(mask))
 
 
@@ -229,12 +236,11 @@ def _near(mask: np.ndarray) -> np.ndarray:
     return cv2.dilate(mask.view(np.uint8), np.ones((15, 15), np.uint8)) > 0
 
 
-def _blur(image: np.ndarray, sigma: float) -> np.ndarray:
+def blurred(image: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(image, (0, 0), sigma)
 
 
-def _spread(rng: Generator, low: float, high: float) -> float:
-    """Log-uniform."""
+def log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 

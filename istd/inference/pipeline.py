@@ -20,7 +20,7 @@ from istd.media.images import read_frame
 from istd.video import Motion
 from istd.video.hot_pixels import mend_hot_pixels
 from istd.video.motion import Judge
-from istd.video.tracks import Confirmer, Tracker
+from istd.video.tracks import RADIUS, Confirmer, Tracker
 
 
 class _Input[Item](NamedTuple):
@@ -46,7 +46,7 @@ class Pipeline:
     """`never` judges each frame alone. Targets get tracks either way."""
     confirm: tuple[int, int] = (1, 1)
     """Report a target once it has been found in M of the last N frames."""
-    radius: float = 12.0
+    radius: float = RADIUS
     """Pixels that a target may stray from its course in a frame."""
     hot_pixels: bool = False
     """Mend pixels that stay stuck."""

@@ -1,6 +1,7 @@
 """Appearance joined with motion: each frame's detection, judged again in the light of earlier frames."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import cv2
@@ -11,20 +12,26 @@ from istd.imaging.parts import WIDE, is_part
 from istd.video.background import Background, Change
 from istd.video.camera import Camera, Step
 from istd.video.candidates import GAP, Candidate, find_candidates, logit
-from istd.video.evidence import Evidence
-from istd.video.tracks import Track, Tracker
+from istd.video.history import Evidence, History
+from istd.video.tracks import RADIUS, Track, Tracker
+from istd.video.verdict import shipped_verdict
 
 FROZEN = 0.5 / 255  # a frame that differs by no more than this anywhere is the last one again
 FLASH = 1.0  # logits under the threshold at which a first sighting is held
+# The verdict's scores do not depend on a threshold within so many logits of 0.5. One beyond tells of a model whose own
+# scores run high or low, and the verdict's are shifted with it.
+USUAL_THRESHOLDS = 2.0
 
 
 class Judge:
     """Call it with each frame of a sequence."""
 
-    def __init__(self, threshold: float, radius: float) -> None:
-        self._threshold = threshold
+    def __init__(
+        self, threshold: float, radius: float = RADIUS, verdict: Callable[[Evidence], np.ndarray] | None = None
+    ) -> None:
+        self._threshold, self._verdict = threshold, verdict or shipped_verdict()
         self._camera, self._background, self._tracker = Camera(), Background(), Tracker(radius)
-        self._evidence: dict[Track, Evidence] = {}
+        self._history = History()
         self._last: tuple[np.ndarray, Detection] | None = None
         self._elapsed = 0
 
@@ -40,7 +47,7 @@ class Judge:
             return self._last[1]
         step = self._camera(frame)
         if step.state == "lost":
-            self._background, self._evidence = Background(), {}
+            self._background, self._history = Background(), History()
         change = self._background(frame, step.transform)
         if blind is not None:
             blind = cv2.dilate(blind.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)  # a spot's width
@@ -55,15 +62,15 @@ class Judge:
         return detection
 
     def _judge(self, candidates: list[Candidate], tracks: list[Track], step: Step, change: Change) -> list[float]:
-        self._evidence = {track: self._evidence[track] for track in self._tracker.tracks if track in self._evidence}
-        for evidence in self._evidence.values():
-            evidence.carry(step.transform)
-        threshold, scores = logit(self._threshold), []
-        for candidate, track in zip(candidates, tracks, strict=True):
-            evidence = self._evidence.get(track) or self._evidence.setdefault(track, Evidence(candidate))
-            score = evidence.judge(candidate, track, threshold, step.state == "registered")
-            scores.append(evidence.once_confirmed(candidate, score, threshold))
-            if score > threshold and evidence.has_moved:
+        self._history.carry(self._tracker.tracks, step)
+        if not candidates:
+            return []
+        threshold = logit(self._threshold)
+        offset = threshold - min(max(threshold, -USUAL_THRESHOLDS), USUAL_THRESHOLDS)
+        evidence = self._history.add(candidates, tracks, change.frame.size, offset)
+        scores = (self._verdict(evidence) + offset).tolist()
+        for candidate, score, has_moved in zip(candidates, scores, evidence.has_moved, strict=True):
+            if score > threshold and has_moved:
                 self._background.keep_out(change, around(candidate.box, GAP))
         scores = without_parts(candidates, scores, threshold)
         # A newcomer may be a flash, unless a target is missing that it may be, too far from its course to be followed.

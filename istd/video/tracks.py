@@ -10,6 +10,7 @@ from istd.core.errors import InputError
 from istd.imaging.detections import Target
 from istd.video.camera import STILL, move
 
+RADIUS = 12.0  # pixels that a target may stray from its course in a frame, by default
 PATIENCE = 15  # frames that a track waits to be seen again
 MEMORY = 6  # sightings that set its course
 LEAP = 48.0  # pixels
@@ -136,7 +137,7 @@ class Tracker:
 class Confirmer:
     """Passes a target once it has been found in `hits` of the last `window` frames. Call it once for each frame."""
 
-    def __init__(self, hits: int, window: int, radius: float = 12.0) -> None:
+    def __init__(self, hits: int, window: int, radius: float = RADIUS) -> None:
         if not 1 <= hits <= window:
             raise InputError(f"confirm needs 1 ≤ M ≤ N, not {hits} of {window}")
         self._hits, self._tracker = hits, Tracker(radius, window, plain=True)
