@@ -110,18 +110,24 @@ def test_a_target_that_hovers_from_the_start_is_kept(pan, scene):
     assert_follows(judged(view(time, [spot], pan * time, scene) for time, spot in enumerate(course)), course)
 
 
-def test_a_doubtful_newcomer_is_reported_only_if_it_stays():
-    def reported(frames):
-        judge, counts = Judge(0.5, 12), []
-        for time in range(40):
-            spots = [(60, 60, STRONG)] * (3 <= time < 3 + frames)
-            frame = view(time, spots, scene=None)
-            doubtful = decide(network(frame).probabilities.clip(max=0.7), 0.5)
-            counts.append(len(judge(frame, doubtful, None).targets))
-        return counts
+@pytest.mark.parametrize("threshold", [0.02, 0.5, 0.999])
+@pytest.mark.parametrize("above", [False, True])
+def test_a_models_own_threshold_holds_for_what_hovers_alone(threshold, above):
+    judge, odds = Judge(threshold), threshold / (1 - threshold) * (20 if above else 0.8)
+    for time in range(60):
+        frame = view(time, [(60, 60, STRONG)], scene=None)
+        single = decide(network(frame).mask * np.float32(odds / (1 + odds)), threshold)
+        assert len(judge(frame, single, None).targets) == above
 
-    assert not any(reported(6))
-    assert all(reported(40)[25:])
+
+def test_a_usual_threshold_cuts_the_scores_and_does_not_change_them():
+    frames = [view(time, [spot]) for time, spot in enumerate(flight(FAINT))]
+    scores = {}
+    for threshold in (0.3, 0.5, 0.7):
+        judge = Judge(threshold)
+        (target,) = [judge(frame, decide(0 * frame, threshold), None) for frame in frames][-1].targets
+        scores[threshold] = target.score
+    assert max(scores.values()) - min(scores.values()) < 0.01
 
 
 def test_a_swarm_may_hover_in_the_sky():
