@@ -59,7 +59,6 @@ class StudyRunner:
         tags = {records.KIND: study.kind, records.STUDY: study.name, records.NOTE: study.design.about}
         with storage.claim(self.folder, identity, study.base.absent(), study.given):
             self.log = TrialLog(self.folder, study.name)  # again, now that nobody else can write it
-            test = self.data.test  # a data set that has none is named before any long work
             self._prepare_data()
             with mlflow_log.track_run(self.folder, study.name, params, tags) as parent:
                 if not parent.id:
@@ -68,7 +67,7 @@ class StudyRunner:
                 self._log_outline(parent)
                 try:
                     if self._count()[1]:
-                        self._tune(test if study.kind == "ablation" else ())
+                        self._tune(self.data.test if study.kind == "ablation" else ())
                     return self._conclude(ray, parent)
                 finally:
                     self._log_outline(parent)
@@ -197,6 +196,8 @@ def run_studies(runners: Sequence[StudyRunner], dry_run: bool = False) -> list[d
     """Every plan is told first. Gives each study's plan, with its results unless this is a `dry_run`."""
     if not dry_run:
         mlflow_log.check_store()
+        for runner in runners:
+            _ = runner.data.test  # a data set that has no test frames is named before Ray starts
     with connect_ray() as ray:
         plans = [runner.plan(ray) for runner in runners]
         if len(plans) > 1:

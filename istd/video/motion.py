@@ -68,7 +68,9 @@ class Judge:
         threshold = logit(self._threshold)
         offset = threshold - min(max(threshold, -USUAL_THRESHOLDS), USUAL_THRESHOLDS)
         evidence = self._history.add(candidates, tracks, change.frame.size, offset)
-        scores = (self._verdict(evidence) + offset).tolist()
+        # What only motion finds is not raised, so that a high threshold cuts it too.
+        offsets = [offset if candidate.appearance > threshold else min(offset, 0) for candidate in candidates]
+        scores = (self._verdict(evidence) + offsets).tolist()
         for candidate, score, has_moved in zip(candidates, scores, evidence.has_moved, strict=True):
             if score > threshold and has_moved:
                 self._background.keep_out(change, around(candidate.box, GAP))

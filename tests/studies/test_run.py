@@ -262,3 +262,13 @@ def test_a_sweep_of_version_1_resumes_and_sends_the_trial_that_mlflow_missed(
     assert istd("report", result["run_id"], "--out", tmp_path / "report")[0] == 0
     for name in ("summary.md", "test-sim-cloud.md"):
         assert (tmp_path / "report/sweep" / name).read_text() == (STORED / name).read_text()
+
+
+def test_data_without_test_frames_is_refused_before_ray_starts(istd, tmp_path, monkeypatch):
+    names = [f"frame{n}" for n in range(12)]
+    write_dataset(root := tmp_path / "frames", names)
+    (root / "train.txt").write_text("\n".join(names))
+    monkeypatch.setattr("istd.studies.run.connect_ray", lambda: pytest.fail("Ray was started"))
+    code, _, errors = istd("sweep", "--data", root, "--out", tmp_path / "out", "--split.test_share", 0)
+    assert (code, "frames: has no test frames" in errors) == (2, True)
+    assert not (tmp_path / "out").exists()

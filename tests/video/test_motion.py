@@ -130,6 +130,12 @@ def test_a_usual_threshold_cuts_the_scores_and_does_not_change_them():
     assert max(scores.values()) - min(scores.values()) < 0.01
 
 
+def test_a_high_threshold_cuts_what_only_motion_finds():
+    judge = Judge(0.9999)
+    frames = [view(time, [spot]) for time, spot in enumerate(flight(FAINT))]
+    assert not any(judge(frame, decide(0 * frame, 0.9999), None).targets for frame in frames)
+
+
 def test_a_swarm_may_hover_in_the_sky():
     swarm = [(50 + 12 * column, 40 + 12 * row, STRONG) for row in range(3) for column in range(4)]
     assert_follows(judged(view(time, swarm, scene=None) for time in range(10)), *([spot] * 10 for spot in swarm))
