@@ -55,7 +55,7 @@ def flight_clip(rng: Generator, real: Sequence[np.ndarray] = ()) -> Iterator[tup
     for time, shift in enumerate(shifts):
         air = cv2.resize(rng.normal(0, shimmer, (12, 12, 2)), SHAPE, interpolation=cv2.INTER_CUBIC)
         view = (rays + shift + air).astype(np.float32)
-        frame, labels = cv2.remap(scene, view, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT), []  # type: ignore[call-overload]
+        frame, labels = cv2.remap(scene, view, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT), []
         for flight, course in zip(flights, courses, strict=True):
             x, y = course[time].tolist()
             move = np.array([[1, 0, x - MIDDLE], [0, 1, y - MIDDLE]])

@@ -45,7 +45,8 @@ class Examples(NamedTuple):
 
 def examples_of(clip: Iterable[tuple[np.ndarray, Truth]], detector: Detector, verdict: Verdict) -> Examples:
     """The sightings of one clip. What `verdict` reports is kept out of the background, as it will be in use."""
-    features, labels = [], []
+    features: list[np.ndarray] = []
+    labels: list[np.ndarray] = []
 
     def record(evidence: Evidence) -> np.ndarray:
         is_target, is_known = _label(evidence.candidates, truth)
@@ -81,8 +82,8 @@ def fit(clips: Sequence[Examples], steps: int = STEPS) -> Verdict:
     deviation, mean = torch.std_mean(features[batches[:50].flatten()], 0)
     deviation = deviation.clamp(min=0.01)
 
-    layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise((features.shape[1], *WIDTHS, 1)))
-    optimizer = torch.optim.AdamW(layers.parameters(), weight_decay=WEIGHT_DECAY)
+    layers = [nn.Linear(*sizes) for sizes in pairwise((features.shape[1], *WIDTHS, 1))]
+    optimizer = torch.optim.AdamW(nn.ModuleList(layers).parameters(), weight_decay=WEIGHT_DECAY)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, total_steps=steps, cycle_momentum=False)
     for batch in batches:
         values = features[batch]

@@ -65,6 +65,7 @@ class History:
     def __init__(self) -> None:
         self._rows: dict[Track, int] = {}
         self._pasts = np.zeros(0, PAST)
+        self._registered = False
 
     def carry(self, tracks: list[Track], step: Step) -> None:
         """Keep these tracks alone, and follow the camera's move."""
