@@ -10,7 +10,7 @@ from istd.cli.common import Parser, add_detector_options, load_detector, print_r
 from istd.core.card import SHIPPED_NAMES, shipped_name
 from istd.core.console import log
 from istd.core.errors import InputError
-from istd.video import Motion
+from istd.video import RADIUS, Motion
 
 SWITCHES = {
     "jsonl": "Print a line of JSON for each frame.",
@@ -70,7 +70,10 @@ def _parser() -> Parser:
         help="In a sequence, report a target once it has been found in M of the last N frames.",
     )
     parser.add_argument(
-        "--radius", type=PositiveFloat, default=12.0, help="Pixels that a target may stray from its course in a frame."
+        "--radius",
+        type=PositiveFloat,
+        default=RADIUS,
+        help="Pixels that a target may stray from its course in a frame.",
     )
     parser.add_argument(
         "--workers",

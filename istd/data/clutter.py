@@ -34,8 +34,7 @@ def cluttered_frame(rng: Generator, real: Sequence[np.ndarray] = ()) -> tuple[np
     if rng.random() < 0.35:
         burn_in(frame, mask, rng)
     if rng.random() < 0.3:
-        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(60, 95))]
-        frame[:] = cv2.imdecode(cv2.imencode(".jpg", frame, quality)[1], cv2.IMREAD_GRAYSCALE)
+        compress(frame, int(rng.integers(60, 95)))
     if rng.random() < 0.3:
         add_defects(frame, mask, rng)
     return frame, mask
@@ -194,7 +193,16 @@ def _sensor(scene: np.ndarray, noise: float, rng: Generator) -> np.ndarray:
     )
     scene += (rng.random() < 0.3) * rng.uniform(0.3, 1.2) * (scene - blurred(scene, 1.5))  # a camera's sharpening
     gain = log_uniform(rng, 0.12, 0.5) if rng.random() < 0.15 else 1
+    return digitised(scene, gain)
+
+
+def digitised(scene: np.ndarray, gain: float) -> np.ndarray:
     return np.rint(255 * (0.4 + gain * (scene - 0.4)).clip(0, 1)).astype(np.uint8)
+
+
+def compress(frame: np.ndarray, quality: int) -> None:
+    """Give it the artefacts of JPEG."""
+    frame[:] = cv2.imdecode(cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], cv2.IMREAD_GRAYSCALE)
 
 
 def burn_in(frame: np.ndarray, mask: np.ndarray, rng: Generator) -> None:

@@ -21,6 +21,8 @@ from istd.data.clutter import (
     blurred,
     burn_in,
     cluttered_scene,
+    compress,
+    digitised,
     log_uniform,
 )
 from istd.data.labels.shapes import Label
@@ -123,15 +125,15 @@ def _sensor(noise: float, courses: list[np.ndarray], rng: Generator) -> Callable
     gains = np.where(np.arange(FRAMES) < rng.integers(3 * FRAMES), 1, rng.uniform(0.6, 1.3))
     gains = gains * (log_uniform(rng, 0.3, 1) if rng.random() < 0.2 else 1)
     flaws = [(flaw, rng.integers(1 << 32)) for flaw in (burn_in, add_defects) if rng.random() < 0.25]
-    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(70, 98))] if rng.random() < 0.3 else None
+    quality = int(rng.integers(70, 98)) if rng.random() < 0.3 else None
 
     def expose(scene: np.ndarray, time: int) -> np.ndarray:
         fresh = blurred(rng.standard_normal(SHAPE, np.float32), grain)
         scene = scene + pattern + noise * fresh / fresh.std()
         scene += sharpening * (scene - blurred(scene, 1.5))
-        frame = np.rint(255 * (0.4 + gains[time] * (scene - 0.4)).clip(0, 1)).astype(np.uint8)
+        frame = digitised(scene, gains[time])
         if quality:
-            frame[:] = cv2.imdecode(cv2.imencode(".jpg", frame, quality)[1], cv2.IMREAD_GRAYSCALE)
+            compress(frame, quality)
         for flaw, seed in flaws:
             flaw(frame, passed, np.random.default_rng(seed))
         return frame

@@ -17,10 +17,10 @@ from istd.imaging.detections import Detection, decide
 from istd.inference.detector import Detector
 from istd.media.frames import as_frame
 from istd.media.images import read_frame
-from istd.video import Motion
+from istd.video import RADIUS, Motion
 from istd.video.hot_pixels import mend_hot_pixels
 from istd.video.motion import Judge
-from istd.video.tracks import RADIUS, Confirmer, Tracker
+from istd.video.tracks import Confirmer, Tracker
 
 
 class _Input[Item](NamedTuple):

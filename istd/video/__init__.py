@@ -3,3 +3,4 @@
 from typing import Literal
 
 Motion = Literal["auto", "always", "never"]
+RADIUS = 12.0  # pixels that a target may stray from its course in a frame, by default

@@ -9,11 +9,12 @@ import numpy as np
 
 from istd.imaging.detections import Detection, Target, around, decide
 from istd.imaging.parts import WIDE, is_part
+from istd.video import RADIUS
 from istd.video.background import Background, Change
 from istd.video.camera import Camera, Step
 from istd.video.candidates import GAP, Candidate, find_candidates, logit
 from istd.video.history import Evidence, History
-from istd.video.tracks import RADIUS, Track, Tracker
+from istd.video.tracks import Track, Tracker
 from istd.video.verdict import shipped_verdict
 
 FROZEN = 0.5 / 255  # a frame that differs by no more than this anywhere is the last one again

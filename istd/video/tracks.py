@@ -8,9 +8,9 @@ import numpy as np
 
 from istd.core.errors import InputError
 from istd.imaging.detections import Target
+from istd.video import RADIUS
 from istd.video.camera import STILL, move
 
-RADIUS = 12.0  # pixels that a target may stray from its course in a frame, by default
 PATIENCE = 15  # frames that a track waits to be seen again
 MEMORY = 6  # sightings that set its course
 LEAP = 48.0  # pixels

@@ -36,10 +36,14 @@ class Verdict:
             features = (features @ layer[:-1] + layer[-1]).clip(0)
         return features @ self.layers[-1][:-1, 0] + self.layers[-1][-1, 0]
 
+    @classmethod
+    def load(cls, path: Path) -> Verdict:
+        return cls([np.array(layer, np.float32) for layer in json.loads(path.read_bytes())])
+
     def save(self, path: Path) -> None:
         path.write_text(json.dumps([layer.astype(float).round(4).tolist() for layer in self.layers]) + "\n")
 
 
 @cache
 def shipped_verdict() -> Verdict:
-    return Verdict([np.array(layer, np.float32) for layer in json.loads(SHIPPED.read_bytes())])
+    return Verdict.load(SHIPPED)

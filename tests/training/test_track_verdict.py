@@ -1,4 +1,3 @@
-import json
 from itertools import islice
 
 import numpy as np
@@ -36,5 +35,5 @@ def test_the_shipped_verdict_suits_the_features_and_beats_single_frames(clips):
 
 def test_a_verdict_is_fitted_and_saved(clips, tmp_path):
     fit(clips, steps=200).save(tmp_path / "verdict.json")
-    saved = Verdict(list(map(np.array, json.loads((tmp_path / "verdict.json").read_text()))))
+    saved = Verdict.load(tmp_path / "verdict.json")
     assert f1(saved.logits, clips) > f1(single_frames, clips) + 0.05
