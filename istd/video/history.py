@@ -65,18 +65,17 @@ class History:
     def __init__(self) -> None:
         self._rows: dict[Track, int] = {}
         self._pasts = np.zeros(0, PAST)
-        self._registered = False
 
     def carry(self, tracks: list[Track], step: Step) -> None:
         """Keep these tracks alone, and follow the camera's move."""
         rows = [self._rows.get(track, len(self._pasts)) for track in tracks]
         self._pasts = pasts = np.append(self._pasts, np.zeros(1, PAST))[rows]
-        self._rows, self._registered = {track: row for row, track in enumerate(tracks)}, step.state == "registered"
+        self._rows = {track: row for row, track in enumerate(tracks)}
         if step.transform is not STILL:
             pasts["anchors"] = move(pasts["anchors"].reshape(-1, 2), step.transform).reshape(-1, 4, 2)
         pasts["unseen"] += 1
 
-    def add(self, candidates: list[Candidate], tracks: list[Track], pixels: int, offset: float) -> Evidence:
+    def add(self, candidates: list[Candidate], tracks: list[Track], step: Step, pixels: int, offset: float) -> Evidence:
         """`pixels` is the frame's size. `offset` is taken off the network's logits."""
         rows = [self._rows[track] for track in tracks]
         past, places = self._pasts[rows], np.array([candidate.sighting[:2] for candidate in candidates])
@@ -103,7 +102,7 @@ class History:
             _log(_length(np.array([track.velocity for track in tracks])), 0.03, 10),
             _log(_length(past["anchors"][:, LAST] - past["last"]), 0.03, 10),  # the camera's move
             np.log(past["unseen"]),
-            np.full(len(past), self._registered),
+            np.full(len(past), step.state == "registered"),
         ]
         rates = np.maximum(RATES, 1 / past["sightings"][:, None, None])
         past["means"] += rates * (np.stack(latest, 1)[:, None] - past["means"])

@@ -68,7 +68,7 @@ class Judge:
             return []
         threshold = logit(self._threshold)
         offset = threshold - min(max(threshold, -USUAL_THRESHOLDS), USUAL_THRESHOLDS)
-        evidence = self._history.add(candidates, tracks, change.frame.size, offset)
+        evidence = self._history.add(candidates, tracks, step, change.frame.size, offset)
         # What only motion finds is not raised, so that a high threshold cuts it too.
         offsets = [offset if candidate.appearance > threshold else min(offset, 0) for candidate in candidates]
         scores = (self._verdict(evidence) + offsets).tolist()

@@ -6,7 +6,8 @@ import pytest
 from istd import Detector
 from istd.data.flights import flight_clip
 from istd.evaluation.truth import Truth
-from istd.training.track_verdict import examples_of, fit
+from istd.training.sightings import examples_of
+from istd.training.track_verdict import fit
 from istd.video.history import APPEARANCE
 from istd.video.verdict import Verdict, shipped_verdict
 
