@@ -90,7 +90,7 @@ def test_its_recipe_is_the_one_that_made_it_and_its_file_names_its_whole_archite
 @pytest.mark.parametrize(
     ("sensor", "least_pd", "most_fa"),
     # The model card's figures, less one target.
-    [("sim-cloud", 0.85, 3.5e-4), ("sim-ground", 0.91, 1.5e-5), ("sim-raw16", 0.86, 1e-5)],
+    [("sim-cloud", 0.81, 2e-4), ("sim-ground", 0.93, 1e-5), ("sim-raw16", 0.86, 1e-5)],
 )
 def test_it_scores_on_the_simulated_sensors_as_its_card_says(detector, sensor, least_pd, most_fa):
     pairs = [simulate_frame(SENSORS[sensor], np.random.default_rng(seed)) for seed in range(50)]

@@ -1,0 +1,1 @@
+../istd/recipes/shipped-base.yaml
