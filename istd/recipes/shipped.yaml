@@ -1,7 +1,7 @@
 # Makes the shipped detector from the model of `shipped-base`, in about an hour and a quarter on two CPU cores:
-#   istd train --config shipped --data datasets --out runs/shipped
+#   istd train --config shipped --init runs/shipped-base/model.safetensors --data datasets --out runs/shipped
 # docs/model-card.md says what `datasets` holds.
-init: runs/shipped-base/model.safetensors
+model_options: {widths: [16, 32, 48, 64, 96]}
 freeze_batch_norm: false
 range: scene
 labels:
