@@ -35,13 +35,14 @@ def examples_of(clip: Iterable[tuple[np.ndarray, Truth]], detector: Detector, ve
     features: list[np.ndarray] = []
     labels: list[np.ndarray] = []
 
-    def record(evidence: Evidence) -> np.ndarray:
+    def recording_verdict(evidence: Evidence) -> np.ndarray:
         is_target, is_known = _label(evidence.candidates, truth)
-        features.append(evidence.features[is_known & ~evidence.is_on_sensor])
-        labels.append(is_target[is_known & ~evidence.is_on_sensor])
+        kept = is_known & ~evidence.is_on_sensor
+        features.append(evidence.features[kept])
+        labels.append(is_target[kept])
         return verdict(evidence)
 
-    judge = Judge(detector.threshold, verdict=record)
+    judge = Judge(detector.threshold, verdict=recording_verdict)
     for (frame, truth), single in detector.map(clip, lambda pair: pair[0]):  # noqa: B007
         judge(detector.to_unit(frame), single, None)
     return Examples(np.concatenate(features), np.concatenate(labels)) if labels else Examples(*np.zeros((2, 0)))

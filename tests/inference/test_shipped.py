@@ -87,6 +87,11 @@ def test_its_recipe_is_the_one_that_made_it_and_its_file_names_its_whole_archite
     assert len(card.inspector.widths) == 4
 
 
+def test_its_inspector_has_the_options_of_the_base_recipe():
+    recipe = yaml.safe_load((SHIPPED.parents[1] / "recipes" / "shipped-base.yaml").read_text())
+    assert recipe["inspector_options"].items() <= asdict(load_model().card.inspector).items()
+
+
 @pytest.mark.parametrize(
     ("sensor", "least_pd", "most_fa"),
     # The model card's figures, less one target.
