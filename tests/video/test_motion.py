@@ -67,6 +67,18 @@ def test_the_camera_is_followed(speed):
     assert move(np.array([[80, 60]]), total)[0] == pytest.approx([80 - 6 * speed, 60], abs=0.25)
 
 
+@pytest.mark.parametrize("speed", [0, 1.5, 3])
+def test_soft_clouds_are_followed_behind_a_rotor_that_has_all_the_sharp_corners(speed):
+    camera, total, clouds = Camera(), np.eye(3), cv2.GaussianBlur(ground(), (0, 0), 3)
+    for time in range(20):
+        frame = cv2.warpAffine(clouds, np.array([[1, 0, -speed * time], [0, 1, -50.0]]), SHAPE[::-1])
+        cv2.ellipse(frame, ((80, 60), (36, 10), 40 * time), 1, cv2.FILLED)
+        step = camera(frame + 0.002 * np.random.default_rng(time).standard_normal(SHAPE, np.float32))
+        assert step.state == ("registered" if time else "lost")
+        total = step.transform @ total
+    assert move(np.array([[80, 60]]), total)[0] == pytest.approx([80 - 19 * speed, 60], abs=0.5)
+
+
 def test_a_cut_is_lost_and_a_sky_is_featureless():
     camera = Camera()
     states = [camera(view(time, scene=scene)).state for time, scene in enumerate((0, 0, 1, 1, None, None))]
