@@ -22,6 +22,8 @@ LONG = 48  # sightings or pixels. More changes nothing, so a track of an hour is
 STIRRING, NEW = np.log1p(4.5), 0.3  # its sigmas, and its novelty
 TRAVEL, DRIFT, FAR = 0.6, 0.1, 4.0  # pixels: at least, for each frame, and enough however long it takes
 SETTLED = 24  # sightings after which a pace is known
+# One too slow to stir fades into the background, so it must outrun the drift of registration.
+CREEP, SLOWEST, SLIP = 1.0, 0.005, 0.2  # pixels: at least, for each frame, and for each of the camera's
 
 # No mount holds a target within a deviation of FIXED pixels on the sensor while the scene passes.
 FIXED, PASSED, FIXED_SIGHTINGS = 0.2, 5.0, 5
@@ -38,6 +40,7 @@ PAST = np.dtype(
         ("anchors", float, (4, 2)),
         ("course", int),  # sightings in a row that kept to it
         ("path", float),
+        ("pan", float),  # the camera's path meanwhile
         ("pace", float),
         ("has_moved", bool),
         ("spikes", int),  # sightings in a row that were one
@@ -127,6 +130,8 @@ def _follow_course(past: np.ndarray, places: np.ndarray, strayed: np.ndarray, is
     travel = _length(places - anchors[:, COURSE])
     stirs = (means[:, RECENT, SIGMAS] > STIRRING) & (means[:, RECENT, NOVELTY] > NEW) & ~is_spike
     past["has_moved"] |= stirs & (course >= ESTABLISHED) & (travel > (DRIFT * course).clip(TRAVEL, FAR))
+    past["pan"] = np.where(begins, 0, past["pan"] + _length(anchors[:, LAST] - past["last"]))
+    past["has_moved"] |= (course >= SETTLED) & (travel > (SLOWEST * course).clip(CREEP) + SLIP * past["pan"])
     past["pace"] = np.maximum(past["pace"], travel / course.clip(SETTLED))
     return [
         _log(past["sightings"], 0, LONG),

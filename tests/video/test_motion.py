@@ -98,6 +98,27 @@ def test_a_mover_too_faint_for_the_network_is_found(pan, scene):
     assert again.targets[0].score == last.targets[0].score
 
 
+@pytest.mark.parametrize(("pan", "scene"), [(0, 0), (2, 0), (0, None)])
+def test_a_large_mover_that_the_network_misses_is_one_target(pan, scene):
+    judge, nothing, found = Judge(0.5), decide(np.full(SHAPE, 1e-4, np.float32), 0.5), []
+    for time in range(30):
+        x, aircraft = 40 + 2 * time, np.zeros(SHAPE, np.float32)
+        cv2.ellipse(aircraft, ((x, 60), (22, 9), 0), 0.5, cv2.FILLED)
+        cv2.line(aircraft, (x - 3, 50), (x + 3, 70), 0.5, 2)
+        frame = view(time, pan=pan * time, scene=scene) + cv2.GaussianBlur(aircraft, (0, 0), 0.8)
+        found.append([(t.track, np.hypot(t.x - x, t.y - 60) < 12) for t in judge(frame, nothing, None).targets])
+    assert found[10:] == [[(1, True)]] * 20
+
+
+@pytest.mark.parametrize("speed", [0, 0.02])
+def test_a_faint_spot_is_found_once_it_has_crept_a_pixel_or_two(speed):
+    course = [(60 + speed * time, 60, STRONG) for time in range(130)]
+    frames = [view(time, [spot]) for time, spot in enumerate(course)]
+    judge = Judge(0.5)
+    detections = [judge(frame, decide(network(frame).probabilities.clip(max=0.3), 0.5), None) for frame in frames]
+    assert_follows(detections, *([course] if speed else []), start=100)
+
+
 @pytest.mark.parametrize("scene", [0, None])
 def test_an_empty_scene_stays_empty_through_changes_of_gain(scene):
     frames = [view(time, pan=time / 2, scene=scene) * (1 + time // 10 % 2 / 2) - time / 300 for time in range(40)]
