@@ -120,7 +120,7 @@ def feeding(steps: int) -> None:
     settled = rates[len(rates) // 5 :]
     from_shards = sum(config.batch / rate for rate in settled) / len(settled)
     in_memory = step_seconds(lambda: engine.learn(held, engine.task.guided(next(numbers))), steps * 4 // 5, 8)
-    show(f"compact step, {DEVICE.type}: batch in memory, from shards", in_memory, from_shards, "s")
+    show(f"default step, {DEVICE.type}: batch in memory, from shards", in_memory, from_shards, "s")
 
 
 def limit() -> None:

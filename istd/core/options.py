@@ -274,7 +274,7 @@ class Compute(Options):
 class TrainConfig(DataConfig):
     """From data set folders or shards to a model file."""
 
-    model: str = "compact"
+    model: str = "slim"
     """The network's name, or your own as package.module:Class."""
     model_options: dict[str, Any] = field(default_factory=dict)
     """Arguments of the network's constructor."""

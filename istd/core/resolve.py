@@ -76,9 +76,9 @@ def begun_with(job: Mapping[str, Any], kind: type[Options]) -> dict[str, Any]:
 
 
 def other_widths(start: ModelCard, model_options: Mapping[str, Any]) -> list[int] | None:
-    """A run's widths, if it gives the stages of the `compact` network that it starts from other ones."""
+    """A run's widths, if it gives the stages of the `slim` or `compact` network that it starts from other ones."""
     old, new = start.options.get("widths"), model_options.get("widths")
-    alike = start.network == "compact" and old and isinstance(new, list) and len(new) == len(old)
+    alike = start.network in ("slim", "compact") and old and isinstance(new, list) and len(new) == len(old)
     return new if alike and new != old else None
 
 

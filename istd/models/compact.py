@@ -1,4 +1,4 @@
-"""Our default network: a plain residual U-Net that works at half resolution.
+"""Our own network: a plain residual U-Net that works at half resolution.
 
 It has no operation over the whole frame, so a tile gives the same result as the frame that it is cut from.
 """
@@ -49,6 +49,13 @@ class Compact(Network):
         for stage in list(self.encoder)[:stages]:
             features.append(stage(features[-1]))
         return tuple(features[1:])
+
+
+class Slim(Compact):
+    """The default. Its first stage, where a step spends most of its time, is narrower."""
+
+    def __init__(self, widths: Sequence[int] = (16, 32, 48, 64, 96), depths: Sequence[int] = (2, 1, 1, 1)) -> None:
+        super().__init__(widths, depths)
 
 
 class ContrastConv(nn.Conv2d):

@@ -10,6 +10,7 @@ from istd.models.base import Network
 from istd.models.plugin import ProbabilityNetwork, find_class
 
 NETWORKS = {
+    "slim": "istd.models.compact:Slim",
     "compact": "istd.models.compact:Compact",
     "sctransnet": "istd.models.sctransnet:SCTransNet",
     "acm": "istd.models.acm:ACM",

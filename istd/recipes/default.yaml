@@ -1,5 +1,5 @@
 # The main defaults of `istd train`, to copy and change.
-model: compact
+model: slim
 steps: 4000
 batch: 16
 alignment: {method: exact}

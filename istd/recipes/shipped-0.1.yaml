@@ -1,6 +1,7 @@
 # Makes the detector of release 0.1, in about two hours of one CPU core:
 #   OMP_NUM_THREADS=1 istd train --config shipped-0.1 --data datasets --out runs/shipped
 # `datasets` holds IRSTD-1K, NUAA-SIRST and NUDT-SIRST, with BasicIRSTD's splits.
+model: compact
 steps: 14000
 inspector_steps: 30000
 validations: 7

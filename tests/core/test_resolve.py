@@ -33,8 +33,9 @@ def test_a_network_that_is_not_the_models_is_refused(given, said):
         resolve({"init": "file"} | given, DARK)
 
 
-def test_a_run_that_changes_a_compact_models_widths_is_a_full_one():
-    card = ModelCard("compact", {"widths": [24, 32, 48], "depths": [2, 1]}, DARK.preprocessing)
+@pytest.mark.parametrize("network", ["slim", "compact"])
+def test_a_run_that_changes_a_models_widths_is_a_full_one(network):
+    card = ModelCard(network, {"widths": [24, 32, 48], "depths": [2, 1]}, DARK.preprocessing)
     config = resolve({"init": "file", "model_options.widths": [16, 32, 64]}, card)
     assert (config.steps, config.optimizer, config.freeze_batch_norm) == (TrainConfig.steps, Optimizer(), False)
     assert config.polarity == "dark"

@@ -112,7 +112,7 @@ def test_saturated_probabilities_stay_finite_and_a_missed_target_keeps_its_gradi
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("acn", "choose from compact, .*acm.* or give package.module:Class"),
+        ("acn", "choose from slim, compact, .*acm.* or give package.module:Class"),
         ("absent:Net", "cannot import the network 'absent:Net': No module named"),
         ("others:Absent", "has no attribute 'Absent'"),
         ("./others.py:Plain", "cannot import"),

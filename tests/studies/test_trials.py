@@ -133,7 +133,7 @@ def test_names_that_differ_only_in_odd_characters_get_folders_of_their_own():
 def test_another_network_does_not_inherit_the_first_ones_options():
     study = Study("study", "ablation", {"model_options": {"widths": [8, 8, 8, 8]}}, Design())
     assert study.config({"model": "acm"}) == TrainConfig(model="acm")
-    assert study.config({"model": "compact"}) == study.base
+    assert study.config({"model": "slim"}) == study.base
 
 
 def test_an_arm_or_a_point_that_starts_from_a_model_is_tuned_gently_also_when_it_resumes(planned, model_file, tmp_path):
