@@ -27,10 +27,12 @@ class _Search(NamedTuple):
     """The weakest corner to follow, as a share of the tenth."""
     window: int
     tolerance: float
+    fewest: int
+    """Corners in a key frame. Wide windows overlap, so a few corners of mere noise would agree."""
 
 
 # Faint corners may be the sensor's own pattern, which never moves, so they wait until the strong ones fail.
-SHARP, SOFT = _Search(0.3, 15, 0.5), _Search(0, 31, 1.0)
+SHARP, SOFT = _Search(0.3, 15, 0.5, FEWEST_CORNERS), _Search(0, 31, 1.0, 3 * FEWEST_CORNERS)
 
 
 class _Key(NamedTuple):
@@ -78,7 +80,7 @@ class Camera:
     def _follow(self, texture: np.ndarray) -> np.ndarray | None:
         """The transform from the key frame, if the camera has kept its pace or has jumped."""
         assert self._key
-        if len(self._key.corners) < FEWEST_CORNERS:
+        if len(self._key.corners) < self._key.search.fewest:
             return None
         found = _register(self._key, texture, self._last @ self._from_key)
         return _register(self._key, texture, _jump(self._key.texture, texture)) if found is None else found
@@ -128,7 +130,7 @@ def _jump(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 def _register(key: _Key, texture: np.ndarray, guess: np.ndarray) -> np.ndarray | None:
     """The transform from the key frame that most of its corners agree on, if there is one."""
-    _, window, tolerance = key.search
+    window, tolerance = key.search.window, key.search.tolerance
     starts, guesses = key.corners.astype(np.float32), move(key.corners, guess).astype(np.float32)
     ends, status, _ = cv2.calcOpticalFlowPyrLK(
         key.texture,
