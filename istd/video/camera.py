@@ -69,7 +69,7 @@ class Camera:
         else:
             self._from_key = found
         if found is not None:
-            return Step(np.diag([scale, scale, 1]) @ self._last @ np.diag([1 / scale, 1 / scale, 1]), "registered")
+            return Step(rescaled(self._last, scale), "registered")
         assert self._key
         plain = key and max(len(key.corners), len(self._key.corners)) < 2 * FEWEST_CORNERS
         return Step(STILL, "featureless" if plain else "lost")
@@ -90,6 +90,11 @@ def move(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
     """(n, 2) x, y under a 3×3 transform."""
     moved = points @ transform[:, :2].T + transform[:, 2]
     return moved[:, :2] / moved[:, 2:]
+
+
+def rescaled(transform: np.ndarray, scale: float) -> np.ndarray:
+    """The same transform, for frames that are `scale` times as wide."""
+    return np.diag([scale, scale, 1]) @ transform @ np.diag([1 / scale, 1 / scale, 1])
 
 
 def _texture(frame: np.ndarray) -> np.ndarray:

@@ -92,6 +92,7 @@ class History:
         ]
         appearance, sigmas, novelty, contrast, rivalry, clutter, size, is_spike = np.array(seen, float).T
         strayed = np.array([track.strayed for track in tracks]) / (size / 3).clip(1)
+        pan = _length(past["anchors"][:, LAST] - past["last"])  # the camera's move
         latest = [
             (appearance - offset).clip(*LOGITS),
             _log(sigmas, 1, LONG),
@@ -103,14 +104,14 @@ class History:
             is_spike,
             _log(strayed, 0.1, LONG),
             _log(_length(np.array([track.velocity for track in tracks])), 0.03, 10),
-            _log(_length(past["anchors"][:, LAST] - past["last"]), 0.03, 10),  # the camera's move
+            _log(pan, 0.03, 10),
             np.log(past["unseen"]),
             np.full(len(past), step.state == "registered"),
         ]
         rates = np.maximum(RATES, 1 / past["sightings"][:, None, None])
         past["means"] += rates * (np.stack(latest, 1)[:, None] - past["means"])
 
-        course = _follow_course(past, places, strayed, is_spike > 0)
+        course = _follow_course(past, places, strayed, pan, is_spike > 0)
         sensor, is_on_sensor = _follow_on_sensor(past, places, is_spike > 0)
         past["has_moved"] &= ~is_on_sensor
         past["anchors"][:, LAST], past["last"], past["unseen"] = places, places, 0
@@ -120,7 +121,9 @@ class History:
         return Evidence(candidates, features, past["means"], past["has_moved"], is_on_sensor)
 
 
-def _follow_course(past: np.ndarray, places: np.ndarray, strayed: np.ndarray, is_spike: np.ndarray) -> list[np.ndarray]:
+def _follow_course(
+    past: np.ndarray, places: np.ndarray, strayed: np.ndarray, pan: np.ndarray, is_spike: np.ndarray
+) -> list[np.ndarray]:
     """How long, how far, how fast and how straight each track has gone through the scene."""
     past["course"] = course = np.where(strayed < TIGHT, past["course"] + 1, 1)
     begins, anchors, means = course == 1, past["anchors"], past["means"]
@@ -130,7 +133,7 @@ def _follow_course(past: np.ndarray, places: np.ndarray, strayed: np.ndarray, is
     travel = _length(places - anchors[:, COURSE])
     stirs = (means[:, RECENT, SIGMAS] > STIRRING) & (means[:, RECENT, NOVELTY] > NEW) & ~is_spike
     past["has_moved"] |= stirs & (course >= ESTABLISHED) & (travel > (DRIFT * course).clip(TRAVEL, FAR))
-    past["pan"] = np.where(begins, 0, past["pan"] + _length(anchors[:, LAST] - past["last"]))
+    past["pan"] = np.where(begins, 0, past["pan"] + pan)
     past["has_moved"] |= (course >= SETTLED) & (travel > (SLOWEST * course).clip(CREEP) + SLIP * past["pan"])
     past["pace"] = np.maximum(past["pace"], travel / course.clip(SETTLED))
     return [

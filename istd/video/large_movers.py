@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from istd.imaging.detections import Detection, decide
-from istd.video.camera import STILL, Step
+from istd.video.camera import STILL, Step, rescaled
 from istd.video.candidates import logit
 from istd.video.scale import Judged, Scale
 from istd.video.verdict import shipped_verdict
@@ -48,6 +48,5 @@ class LargeMovers:
         peaks = cv2.dilate(single.probabilities, np.ones((SHRINK, SHRINK), np.uint8), anchor=(0, 0))
         found = decide(peaks[::SHRINK, ::SHRINK][:height, :width].copy(), self._scale.threshold)
         if step.transform is not STILL:
-            grow = np.diag([SHRINK, SHRINK, 1])
-            step = step._replace(transform=np.linalg.solve(grow, step.transform @ grow))
+            step = step._replace(transform=rescaled(step.transform, 1 / SHRINK))
         return self._scale(small, found, None, step, elapsed)[1]
