@@ -1,6 +1,7 @@
 """What may be a target in one frame: the network's blobs, sure or faint, and spots that are new to the scene."""
 
 from dataclasses import dataclass
+from statistics import median
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from istd.video.tracks import Sighting
 FAINT_ODDS = 20  # a faint blob has at least the threshold's odds over this
 LEAST_SIGMAS, CLEAR_SIGMAS = 3.5, 9.0
 MOST, PER_PIXELS = 16, 256 * 256  # faint blobs, and new spots
+BRIGHT = 0.12  # a contrast. Waves, wisps of cloud and distant traffic are fainter
 GAP = 4  # between candidates
 CLEARANCE, SURROUNDINGS = 6, 16  # a candidate's surroundings lie between these distances from its box
 NOISE_PEAK = 2.5  # deviations of a peak in the surroundings that are put down to noise
@@ -57,7 +59,7 @@ def find_candidates(single: Detection, threshold: float, change: Change, blind: 
     def add(box: Box, probability: float, sigmas: float) -> None:
         faint = len(candidates) >= len(single.targets) and sigmas < CLEAR_SIGMAS
         sighting = Sighting(*_centre(change.spots, box), max(box[2:]), faint)
-        contrast = max(float(change.spots[around(box, 1)].max()), 1e-6)
+        contrast = max(_highest(change.spots, box), 1e-6)
         surroundings = _surroundings(change, box, contrast, sure, strongest)
         standing = (_novelty(change, box), *surroundings, _is_spike(change, box))
         share = contrast / max(brightest - darkest, contrast)
@@ -68,7 +70,7 @@ def find_candidates(single: Detection, threshold: float, change: Change, blind: 
     faint = sorted((target for target in faint if target.score <= threshold), key=lambda target: -target.score)
     for index, target in enumerate(single.targets + faint[:most]):
         if index < len(single.targets) or not taken[around(target.box, 0)].any():
-            add(target.box, target.score, float(change.sigmas[around(target.box, 1)].max()))
+            add(target.box, target.score, _highest(change.sigmas, target.box))
 
     peaks = _peaks(change.sigmas, taken if blind is None else taken | blind, most)
     # Lossy video flickers in specks, far more often than normal noise would.
@@ -76,10 +78,15 @@ def find_candidates(single: Detection, threshold: float, change: Change, blind: 
     for row, column in peaks:
         box, sigmas = (column - 1, row - 1, 3, 3), float(change.sigmas[row, column]) / inflation
         # The filter rings: where a bright thing has left, the hole has a bright rim.
-        is_rim = change.residual[around(box, GAP)].min() < -2 * change.residual[row, column]
+        is_rim = cv2.minMaxLoc(change.residual[around(box, GAP)])[0] < -2 * change.residual[row, column]
         if sigmas > LEAST_SIGMAS and not (taken[row, column] or is_rim) and _novelty(change, box):
-            add(box, float(single.probabilities[around(box, 0)].max()), sigmas)
+            add(box, _highest(single.probabilities, box, 0), sigmas)
     return candidates
+
+
+def _highest(values: np.ndarray, box: Box, margin: int = 1) -> float:
+    """On so few pixels, OpenCV is several times as fast as NumPy."""
+    return cv2.minMaxLoc(values[around(box, margin)])[1]
 
 
 def _strongest_elsewhere(spots: np.ndarray) -> float:
@@ -95,26 +102,27 @@ def _is_spike(change: Change, box: Box) -> bool:
     window = around((columns.start + x, rows.start + y, 1, 1), 2)
     if max(box[2:]) > 5 or change.frame[window].size < 25:
         return False
-    now, usual = (patch - np.sort(patch, axis=None)[12] for patch in (change.frame[window], change.exposure[window]))
-    spill = usual[1, 2] + usual[3, 2] + usual[2, 1] + usual[2, 3]
-    return bool(usual[2, 2] > now[2, 2] / 2 and spill < SPILL * usual[2, 2])
+    now, usual = change.frame[window].ravel().tolist(), change.exposure[window].ravel().tolist()
+    level = median(usual)
+    height, spill = usual[12] - level, usual[7] + usual[11] + usual[13] + usual[17] - 4 * level
+    return bool(spill < SPILL * height and height > (now[12] - median(now)) / 2)
 
 
 def _surroundings(change: Change, box: Box, contrast: float, sure: np.ndarray, strongest: float) -> tuple[float, float]:
     """Rivalry and clutter. Other targets are neither, so a swarm may hover."""
     wide = around(box, SURROUNDINGS)
-    others = ~sure[wide]
-    others[around((box[0] - wide[1].start, box[1] - wide[0].start, *box[2:]), CLEARANCE)] = False
-    if not (detail := np.abs(change.spots[wide][others])).size:
+    others = (~sure[wide]).view(np.uint8)
+    others[around((box[0] - wide[1].start, box[1] - wide[0].start, *box[2:]), CLEARANCE)] = 0
+    if not (pixels := cv2.countNonZero(others)):
         return 0, 0
-    noise = 1.25 * float(np.abs(change.residual[wide][others]).mean())
-    rival = max(float(detail.max()) - NOISE_PEAK * noise, 0)
-    return (rival * min(strongest, contrast)) ** 0.5 / contrast, float(detail.mean()) / contrast
+    detail, noise = (cv2.norm(each[wide], cv2.NORM_L1, others) / pixels for each in (change.spots, change.residual))
+    rival = max(cv2.norm(change.spots[wide], cv2.NORM_INF, others) - NOISE_PEAK * 1.25 * noise, 0)
+    return (rival * min(strongest, contrast)) ** 0.5 / contrast, detail / contrast
 
 
 def _novelty(change: Change, box: Box) -> float:
     """0 where a dark thing has left, and no spot has come."""
-    new, whole = float(change.residual[around(box, 1)].max()), float(change.spots[around(box, 1)].max())
+    new, whole = _highest(change.residual, box), _highest(change.spots, box)
     return new / whole if whole > new / 5 > 0 else 0.0
 
 
@@ -122,7 +130,7 @@ def _centre(spots: np.ndarray, box: Box) -> tuple[float, float]:
     """Steadier than the centroid of a mask, whose edge flickers."""
     rows, columns = around(box, 1)
     window = spots[rows, columns]
-    moments = cv2.moments((window - window.max() / 3).clip(0))
+    moments = cv2.moments(np.maximum(window - _highest(spots, box) / 3, 0))
     if not moments["m00"]:
         return box[0] + (box[2] - 1) / 2, box[1] + (box[3] - 1) / 2
     return columns.start + moments["m10"] / moments["m00"], rows.start + moments["m01"] / moments["m00"]

@@ -14,7 +14,7 @@ from istd.video.tracks import ESTABLISHED, TIGHT, Track
 RATES = np.array([[1], [0.25], [0.04]])  # of the latest sighting in each running mean
 MEASURES = 13  # of one sighting
 APPEARANCE, SIGMAS, NOVELTY, CONTRAST, RIVALRY = range(5)  # the first of them
-LATEST, RECENT = 0, 1
+LATEST, RECENT, USUAL = range(3)  # the running means
 LOGITS = (-6.0, 4.0)  # beyond these, one model's scores say no more than another's
 LONG = 48  # sightings or pixels. More changes nothing, so a track of an hour is judged like one of a minute
 
@@ -60,6 +60,8 @@ class Evidence(NamedTuple):
     """(candidates, rates, measures): the first of the features."""
     has_moved: np.ndarray
     is_on_sensor: np.ndarray
+    straightness: np.ndarray
+    """The share of a course's path that has led away from its start."""
 
 
 class History:
@@ -118,7 +120,7 @@ class History:
         self._pasts[rows] = past
         columns = [*course, *sensor, past["has_moved"], *_company(past, places, pixels)]
         features = np.column_stack([past["means"].reshape(len(past), -1), *columns]).astype(np.float32)
-        return Evidence(candidates, features, past["means"], past["has_moved"], is_on_sensor)
+        return Evidence(candidates, features, past["means"], past["has_moved"], is_on_sensor, course[-1])
 
 
 def _follow_course(

@@ -8,7 +8,7 @@ import numpy as np
 from istd.imaging.detections import Detection, decide
 from istd.video.camera import STILL, Step, rescaled
 from istd.video.candidates import logit
-from istd.video.scale import Judged, Scale
+from istd.video.scale import Judged, Scale, precedence
 from istd.video.verdict import shipped_verdict
 
 SHRINK, SMALLEST_SIDE = 4, 64
@@ -37,8 +37,7 @@ class LargeMovers:
             is_found = any(one.score > threshold and gap < APART for one, gap in zip(judged, gaps, strict=True))
             own = [index for index, gap in enumerate(gaps) if gap < WITHIN]
             if own and not is_found and not any(judged[index].is_on_sensor for index in own):
-                # One that has been reported goes first, so that the target keeps its number.
-                best = max(own, key=lambda index: (judged[index].track.number is not None, judged[index].score))
+                best = max(own, key=lambda index: precedence(judged[index]))
                 judged[best] = judged[best]._replace(score=mover.score)
         return judged
 

@@ -6,14 +6,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from istd.imaging.detections import Detection, Target, around, decide
+from istd.imaging.detections import Detection, Target, around
 from istd.imaging.parts import WIDE, is_part
 from istd.video import RADIUS
 from istd.video.background import Change
 from istd.video.camera import Camera
-from istd.video.candidates import GAP, Candidate, logit
+from istd.video.candidates import BRIGHT, GAP, Candidate, logit
 from istd.video.large_movers import LargeMovers
-from istd.video.scale import Judged, Scale, Scorer
+from istd.video.scale import Judged, Scale, Scorer, precedence
+from istd.video.tracks import Track
 from istd.video.verdict import shipped_verdict
 
 FROZEN = 0.5 / 255  # a frame that differs by no more than this anywhere is the last one again
@@ -60,6 +61,8 @@ class Judge:
         judged = [
             held(one) if any(is_part(*one.candidate.sighting[:3], box) for box in wholes) else one for one in judged
         ]
+        spare = _on_other_movers(judged, threshold)
+        judged = [held(one) if one.track in spare else one for one in judged]
         # A newcomer may be a flash, unless a target is missing that it may be, too far from its course to be followed.
         found = {one.track.number for one in judged if one.score > threshold}
         if self._last and any(target.track not in found for target in self._last[1].targets):
@@ -74,18 +77,16 @@ class Judge:
                 lowered = probabilities[around(candidate.box, GAP)]
                 np.minimum(lowered, _probability(score), out=lowered)
         for index, (candidate, track, score, *_) in enumerate(judged):
-            if index < len(single.targets):
-                target = single.targets[index]
-                pixels = single.pixels(target)
-            elif score > candidate.appearance:
-                target, pixels = _outline(change, candidate)
-            else:
+            target = single.targets[index] if index < len(single.targets) else None
+            if not target and score <= candidate.appearance:
                 continue
-            if score != candidate.appearance:
-                target = replace(target, score=_probability(score))
-            probabilities[pixels] = single.probabilities[pixels] if score == candidate.appearance else target.score
-            if target.score > self._threshold:
+            pixels = single.pixels(target) if target else _outline(change, candidate)
+            is_unchanged = target is not None and score == candidate.appearance
+            probability = target.score if target and is_unchanged else _probability(score)
+            probabilities[pixels] = single.probabilities[pixels] if is_unchanged else probability
+            if probability > self._threshold:
                 mask[pixels] = True
+                target = replace(target, score=probability) if target else _target_of(*pixels, probability)
                 targets.append(self._scale.tracker.label(target, track))
         return Detection(mask, probabilities, targets)
 
@@ -94,12 +95,30 @@ def _probability(score: float) -> float:
     return float(np.float32(1 / (1 + math.exp(-max(score, -30)))))
 
 
-def _outline(change: Change, candidate: Candidate) -> tuple[Target, tuple[np.ndarray, np.ndarray]]:
-    """A target that the network did not outline is the blob above half its peak."""
+def _on_other_movers(judged: list[Judged], threshold: float) -> set[Track]:
+    """A bright mover that the network misses has a spot at each end. These are the tracks of all but one."""
+    found = [one for one in judged if one.score > threshold]
+    kept = [one.candidate.sighting for one in found if one.candidate.appearance > threshold]
+    spots = [one for one in found if one.candidate.appearance <= threshold and one.candidate.contrast > BRIGHT]
+    spare = set()
+    for candidate, track, *_ in sorted(spots, key=precedence, reverse=True):
+        if any(math.dist(candidate.sighting[:2], other[:2]) < WIDE + other.size / 2 for other in kept):
+            spare.add(track)
+        else:
+            kept.append(candidate.sighting)
+    return spare
+
+
+def _outline(change: Change, candidate: Candidate) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of a target that the network did not outline: the blob above half its peak."""
     rows, columns = around(candidate.box, 1)
     spots = change.spots[rows, columns]
-    found = decide(spots - spots.max() + 1, 1 - max(float(spots.max()) / 2, 1e-4))
-    blob = max(found.targets, key=lambda target: target.score)
-    down, across = found.pixels(blob)
-    x, y = columns.start, rows.start
-    return replace(blob, x=blob.x + x, y=blob.y + y, left=blob.left + x, top=blob.top + y), (down + y, across + x)
+    _, peak, _, (x, y) = cv2.minMaxLoc(spots)
+    _, blobs = cv2.connectedComponents((spots > peak - max(peak / 2, 1e-4)).view(np.uint8))
+    down, across = np.nonzero(blobs == blobs[y, x])
+    return down + rows.start, across + columns.start
+
+
+def _target_of(rows: np.ndarray, columns: np.ndarray, score: float) -> Target:
+    left, top, width, height = cv2.boundingRect(np.stack([columns, rows], 1).astype(np.int32))
+    return Target(float(columns.mean()), float(rows.mean()), left, top, width, height, len(rows), score)

@@ -28,6 +28,11 @@ class Judged(NamedTuple):
     is_on_sensor: bool = False
 
 
+def precedence(spot: Judged) -> tuple[bool, float]:
+    """Among the spots of one target. One that has been reported goes first, so that the target keeps its number."""
+    return spot.track.number is not None, spot.score
+
+
 class Scale:
     """Call it with each frame of a sequence."""
 

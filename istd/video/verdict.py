@@ -1,4 +1,4 @@
-"""Whether a track is a target: a small network over its features, held within three rules."""
+"""Whether a track is a target: a small network over its features, held within a few rules."""
 
 import json
 from dataclasses import dataclass
@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from istd.video.history import APPEARANCE, LATEST, LOGITS, NOVELTY, RECENT, RIVALRY, SIGMAS, Evidence
+from istd.video.candidates import BRIGHT
+from istd.video.history import APPEARANCE, CONTRAST, LATEST, LOGITS, NOVELTY, RECENT, RIVALRY, SIGMAS, USUAL, Evidence
 
 SHIPPED = Path(__file__).with_name("verdict.json")
-SURE = 2.0  # a logit
+SURE, BENEFIT_OF_DOUBT = 2.0, 2.0  # logits
+UNDER_WAY = 0.25  # of straightness. A lamp's path is only jitter
 # On the scales of the measures:
-ALONE, CLEAR, WHOLLY_NEW = np.log(0.33), np.log(10), 0.7
+ALONE, DISTINCT, CLEAR, WHOLLY_NEW = np.log(0.33), np.log(6.7), np.log(10), 0.7
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Verdict:
     def __call__(self, evidence: Evidence) -> np.ndarray:
         """A logit for each candidate."""
         scores, latest = self.logits(evidence.features), evidence.means[:, LATEST]
+        # Its clips have few targets near the ground, so it takes any mover there for traffic or waves. Those are faint.
+        scores = scores + BENEFIT_OF_DOUBT * _is_bright_mover(evidence)
         # What has not moved is the network's to find, or a threshold that was set for a sensor would not hold.
         scores = np.where(evidence.has_moved, scores, np.minimum(scores, evidence.means[..., APPEARANCE].max(1)))
         # What the network is sure of stays if it is plainly no scenery, however unlike the training clips it is.
@@ -42,6 +46,14 @@ class Verdict:
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps([layer.astype(float).round(4).tolist() for layer in self.layers]) + "\n")
+
+
+def _is_bright_mover(evidence: Evidence) -> np.ndarray:
+    """It stands out from the background as it moves, or the network finds it and it has set out."""
+    usual = evidence.means[:, USUAL]
+    stands_out = evidence.has_moved & (usual[:, SIGMAS] > DISTINCT)
+    has_set_out = (evidence.straightness > UNDER_WAY) & (evidence.means[:, RECENT, APPEARANCE] > 0)
+    return (usual[:, CONTRAST] > np.log(BRIGHT)) & (stands_out | has_set_out)
 
 
 @cache

@@ -110,6 +110,18 @@ def test_a_large_mover_that_the_network_misses_is_one_target(pan, scene):
     assert found[10:] == [[(1, True)]] * 20
 
 
+@pytest.mark.parametrize("speed", [0.3, 0.8])
+def test_a_drone_that_the_network_misses_above_a_tree_line_is_one_target(speed):
+    judge, nothing, found = Judge(0.5), decide(np.full(SHAPE, 1e-4, np.float32), 0.5), []
+    trees = np.arange(SHAPE[0])[:, None] > 76 + 3 * np.sin(np.arange(SHAPE[1]) / 1.5)
+    for time in range(50):
+        x = 50 + speed * time
+        frame = view(time, [(x + offset, 64, height) for offset, height in ((-4, 0.3), (0, 0.15), (4, 0.3))])
+        frame += cv2.GaussianBlur(np.float32(0.5) * trees, (0, 0), 0.8)
+        found.append([(t.track, np.hypot(t.x - x, t.y - 64) < 6) for t in judge(frame, nothing, None).targets])
+    assert found[20:] == [[(1, True)]] * 30
+
+
 @pytest.mark.parametrize("speed", [0, 0.02])
 def test_a_faint_spot_is_found_once_it_has_crept_a_pixel_or_two(speed):
     course = [(60 + speed * time, 60, STRONG) for time in range(130)]
